@@ -23,7 +23,7 @@ NETWORKS = {
 FOLDERS = ["v1/glat", "v1/glat-ctc", "v2/at", "v2/glat"]
 SOURCE = torch.tensor([[3, 9, 27, 1, 14, 30], [5, 5, 38, -1, -1, -1], [-1, 22, 7, 0, 11, -1]])
 TARGET = torch.tensor([[8, 2, 2, 19, 33], [17, 4, -1, -1, -1], [1, 39, 6, -1, -1]])
-LINES = ["the red dog sees a cat", "dog dog the", "an unheard-of word", ""]
+LINES = ["one two three", "eight five", "six one four seven two", "an unheard-of word", ""]
 
 
 def network(arch):
