@@ -7,7 +7,7 @@ int64_t whole_strips(int64_t n) { return (n + kStrip - 1) / kStrip * kStrip; }
 
 void check_depth(int64_t depth) { check_range(&depth, 1, 1, kMaxDepth, "the width"); }
 
-// A glat_fast.ops._int8.packing.Packed, or None.
+// A glat_fast.ops._int8.layout.Packed, or None.
 Packed packed(py::handle weight) {
   if (weight.is_none()) return {};
   const py::tuple fields = weight.cast<py::tuple>();
@@ -21,10 +21,11 @@ Packed packed(py::handle weight) {
   return {outputs, inputs, strips.signed_bytes(), terms, terms + columns, terms + 2 * columns};
 }
 
-void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, py::handle stream,
-                py::handle norm, float epsilon, py::handle out) {
+void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, int64_t activation,
+                bool gated, py::handle stream, py::handle norm, bool centred, float epsilon,
+                py::handle out) {
   const Packed first = packed(first_weight), last = packed(last_weight);
-  if (!last.strips || (first.strips && first.outputs != last.inputs) ||
+  if (!last.strips || (first.strips && first.outputs != (gated ? 2 : 1) * last.inputs) ||
       stream.is_none() != norm.is_none()) {
     throw py::value_error("the weights, the stream and the norm do not fit together");
   }
@@ -32,12 +33,13 @@ void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, p
   const int64_t rows = input.size(0), width = last.outputs;
   const float* gain = Tensor(norm, "norm", {2, width}).floats();
   launch(int8_kernels().layer,
-         {rows, input.floats(), first, last, Tensor(stream, "stream", {rows, width}).floats(), gain,
-          gain ? gain + width : nullptr, epsilon, Tensor(out, "out", {rows, width}).floats()});
+         {rows, input.floats(), first, last, checked_activation(activation), gated,
+          Tensor(stream, "stream", {rows, width}).floats(), gain, gain ? gain + width : nullptr,
+          Norm{centred, epsilon}, Tensor(out, "out", {rows, width}).floats()});
 }
 
-void int8_argmax(py::handle hidden, py::handle words, py::handle grids, py::handle common,
-                 py::handle candidates, py::handle offsets, py::handle index) {
+void int8_argmax(py::handle hidden, py::handle words, py::handle grids, py::handle bias,
+                 py::handle common, py::handle candidates, py::handle offsets, py::handle index) {
   const Tensor x(hidden, "hidden", {kAny, kAny});
   const int64_t frames = x.size(0), width = x.size(1);
   const Tensor bytes(words, "words", {kAny, whole_strips(width)});
@@ -52,9 +54,30 @@ void int8_argmax(py::handle hidden, py::handle words, py::handle grids, py::hand
   check_range(own.ids(), sentences * slots, INT64_MIN, vocab - 1, "candidates");
   check_range(starts.ids(), sentences + 1, 0, frames, "offsets");
   const float* lows = Tensor(grids, "grids", {2, vocab}).floats();
-  launch(int8_kernels().argmax, {frames, width, x.floats(), bytes.bytes(), lows, lows + vocab,
-                                 open ? open.size(0) : vocab, open.ids(), sentences, slots,
-                                 starts.ids(), own.ids(), Tensor(index, "index", {frames}).ids()});
+  launch(int8_kernels().argmax,
+         {frames, width, x.floats(), bytes.bytes(), lows, lows + vocab,
+          Tensor(bias, "bias", {vocab}).floats(), open ? open.size(0) : vocab, open.ids(),
+          sentences, slots, starts.ids(), own.ids(), Tensor(index, "index", {frames}).ids()});
+}
+
+void int8_pack(py::handle weight, py::handle strips, py::handle terms) {
+  const Tensor matrix(weight, "weight", {kAny, kAny});
+  const int64_t outputs = matrix.size(0), inputs = matrix.size(1), columns = whole_strips(outputs);
+  check_depth(inputs);
+  const Tensor bytes(strips, "strips", {columns / kStrip, whole_strips(inputs) / 4, 4 * kStrip});
+  float* scales = Tensor(terms, "terms", {2, columns}).floats();
+  launch(int8_kernels().pack,
+         {outputs, inputs, matrix.floats(), bytes.signed_bytes(), scales, scales + columns});
+}
+
+void int8_pack_words(py::handle weight, py::handle words, py::handle grids) {
+  const Tensor matrix(weight, "weight", {kAny, kAny});
+  const int64_t vocab = matrix.size(0), width = matrix.size(1);
+  check_depth(width);
+  const Tensor bytes(words, "words", {vocab, whole_strips(width)});
+  float* lows = Tensor(grids, "grids", {2, vocab}).floats();
+  launch(int8_kernels().pack_words,
+         {vocab, width, matrix.floats(), bytes.bytes(), lows, lows + vocab});
 }
 
 }  // namespace
@@ -64,6 +87,8 @@ void bind_int8(py::module_& module) {
   module.def("activation_bits", [] { return int8_kernels().activation_bits; });
   module.def("int8_layer", int8_layer);
   module.def("int8_argmax", int8_argmax);
+  module.def("int8_pack", int8_pack);
+  module.def("int8_pack_words", int8_pack_words);
 }
 
 }  // namespace glat

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "csrc/module.h"
 
 namespace glat {
@@ -18,38 +20,67 @@ struct Shape {
 };
 
 void add_norm(py::handle branch, py::handle stream, py::handle bias, py::handle gain,
-              py::handle shift, float epsilon, float rate, uint64_t seed, py::handle out_stream,
-              py::handle normed) {
+              py::handle shift, bool centred, float epsilon, float rate, uint64_t seed,
+              py::handle out_stream, py::handle normed) {
   const Shape s(branch);
   launch(kernels().add_norm,
          {s.rows, s.width, s.matrix(branch, "branch").rows(), s.matrix(stream, "stream").floats(),
-          s.vector(bias, "bias"), s.vector(gain, "gain"), s.vector(shift, "shift"), epsilon,
-          Dropout{rate, seed}, s.matrix(out_stream, "out_stream").floats(),
+          s.vector(bias, "bias"), s.vector(gain, "gain"), s.vector(shift, "shift"),
+          Norm{centred, epsilon}, Dropout{rate, seed}, s.matrix(out_stream, "out_stream").floats(),
           s.matrix(normed, "normed").rows()});
 }
 
 void add_norm_backward(py::handle grad_stream, py::handle grad_normed, py::handle stream,
-                       py::handle gain, float epsilon, float rate, uint64_t seed,
+                       py::handle gain, bool centred, float epsilon, float rate, uint64_t seed,
                        py::handle out_stream, py::handle out_branch, py::handle sums) {
   const Shape s(stream);
   launch(kernels().add_norm_backward,
          {s.rows, s.width, s.matrix(grad_stream, "grad_stream").floats(),
           s.matrix(grad_normed, "grad_normed").rows(), s.matrix(stream, "stream").floats(),
-          s.vector(gain, "gain"), epsilon, Dropout{rate, seed},
+          s.vector(gain, "gain"), Norm{centred, epsilon}, Dropout{rate, seed},
           s.matrix(out_stream, "out_stream").floats(), s.matrix(out_branch, "out_branch").rows(),
           Tensor(sums, "sums", {s.blocks(), 3, s.width}).floats()});
 }
 
-void activate(py::handle values, py::handle bias, float rate, uint64_t seed) {
+void rectify(py::handle values, py::handle bias, float rate, uint64_t seed) {
   const Shape s(values);
-  launch(kernels().activate, {s.rows, s.width, s.matrix(values, "values").rows(),
-                              s.vector(bias, "bias"), Dropout{rate, seed}});
+  launch(kernels().rectify, {s.rows, s.width, s.matrix(values, "values").rows(),
+                             s.vector(bias, "bias"), Dropout{rate, seed}});
 }
 
-void activate_backward(py::handle grad, py::handle values, float rate, py::handle sums) {
+void rectify_backward(py::handle grad, py::handle values, float rate, py::handle sums) {
   const Shape s(values);
-  launch(kernels().activate_backward,
+  launch(kernels().rectify_backward,
          {s.rows, s.width, s.matrix(grad, "grad").rows(), s.matrix(values, "values").rows(), rate,
+          Tensor(sums, "sums", {s.blocks(), s.width}).floats()});
+}
+
+Activate checked_activate(py::handle input, py::handle bias, int64_t activation, bool gated,
+                          float rate, uint64_t seed, py::handle out) {
+  const Shape s(out);
+  const int64_t inputs = gated ? 2 * s.width : s.width;
+  return {s.rows,
+          s.width,
+          Tensor(input, "input", {s.rows, inputs}).rows(),
+          Tensor(bias, "bias", {inputs}).rows(),
+          checked_activation(activation),
+          gated,
+          Dropout{rate, seed},
+          s.matrix(out, "out").rows()};
+}
+
+void activate(py::handle input, py::handle bias, int64_t activation, bool gated, float rate,
+              uint64_t seed, py::handle out) {
+  launch(kernels().activate, checked_activate(input, bias, activation, gated, rate, seed, out));
+}
+
+void activate_backward(py::handle input, py::handle bias, int64_t activation, bool gated,
+                       float rate, uint64_t seed, py::handle grad, py::handle grad_input,
+                       py::handle sums) {
+  const Shape s(input);
+  launch(kernels().activate_backward,
+         {checked_activate(input, bias, activation, gated, rate, seed, grad),
+          s.matrix(grad_input, "grad_input").rows(),
           Tensor(sums, "sums", {s.blocks(), s.width}).floats()});
 }
 
@@ -64,9 +95,20 @@ int64_t longest(const int64_t* offsets, int64_t batch, int64_t rows) {
   return most;
 }
 
+PositionBias checked_bias(py::handle bias, py::handle anchors, int64_t heads, int64_t rows) {
+  const Tensor table(bias, "bias", {heads, kAny}), by_row(anchors, "anchors", {rows});
+  if (bool(table) != bool(by_row)) throw py::value_error("bias and anchors go together");
+  if (table && (table.size(1) < 3 || table.size(1) % 2 == 0)) {
+    throw py::value_error("bias must have an odd number of columns, and at least 3");
+  }
+  return {table.floats(), table.size(1) / 2, by_row.ids()};
+}
+
+// A scale of 0 stands for the usual one.
 Attention checked_attention(py::handle queries, py::handle keys, py::handle values,
                             py::handle query_offsets, py::handle key_offsets, int64_t heads,
-                            bool causal, py::handle out, py::handle lse) {
+                            bool causal, float scale, py::handle bias, py::handle anchors,
+                            py::handle out, py::handle lse) {
   const Shape q(queries), k(keys);
   const Tensor by_query(query_offsets, "query_offsets", {kAny});
   const Tensor by_key(key_offsets, "key_offsets", {by_query.size(0)});
@@ -86,25 +128,31 @@ Attention checked_attention(py::handle queries, py::handle keys, py::handle valu
           k.matrix(values, "values").rows(),
           q.matrix(out, "out").rows(),
           Tensor(lse, "lse", {q.rows, heads}).floats(),
-          causal};
+          causal,
+          scale ? scale : 1 / std::sqrt(static_cast<float>(q.width / heads)),
+          checked_bias(bias, anchors, heads, q.rows)};
 }
 
 void attention(py::handle queries, py::handle keys, py::handle values, py::handle query_offsets,
-               py::handle key_offsets, int64_t heads, bool causal, py::handle out, py::handle lse) {
+               py::handle key_offsets, int64_t heads, bool causal, float scale, py::handle bias,
+               py::handle anchors, py::handle out, py::handle lse) {
   launch(kernels().attention, checked_attention(queries, keys, values, query_offsets, key_offsets,
-                                                heads, causal, out, lse));
+                                                heads, causal, scale, bias, anchors, out, lse));
 }
 
 void attention_backward(py::handle queries, py::handle keys, py::handle values,
                         py::handle query_offsets, py::handle key_offsets, int64_t heads,
-                        bool causal, py::handle grad, py::handle lse, py::handle grad_queries,
-                        py::handle grad_keys, py::handle grad_values) {
+                        bool causal, float scale, py::handle bias, py::handle anchors,
+                        py::handle grad, py::handle lse, py::handle grad_queries,
+                        py::handle grad_keys, py::handle grad_values, py::handle grad_bias) {
   const Shape q(queries), k(keys);
+  const Attention a = checked_attention(queries, keys, values, query_offsets, key_offsets, heads,
+                                        causal, scale, bias, anchors, grad, lse);
+  const Tensor sums(grad_bias, "grad_bias", {a.batch, heads, 2 * a.bias.reach + 1});
+  if (sums && !a.bias.table) throw py::value_error("grad_bias needs a bias");
   launch(kernels().attention_backward,
-         {checked_attention(queries, keys, values, query_offsets, key_offsets, heads, causal, grad,
-                            lse),
-          q.matrix(grad_queries, "grad_queries").rows(), k.matrix(grad_keys, "grad_keys").rows(),
-          k.matrix(grad_values, "grad_values").rows()});
+         {a, q.matrix(grad_queries, "grad_queries").rows(), k.matrix(grad_keys, "grad_keys").rows(),
+          k.matrix(grad_values, "grad_values").rows(), sums.floats()});
 }
 
 }  // namespace
@@ -112,6 +160,8 @@ void attention_backward(py::handle queries, py::handle keys, py::handle values,
 void bind_layers(py::module_& module) {
   module.def("add_norm", add_norm);
   module.def("add_norm_backward", add_norm_backward);
+  module.def("rectify", rectify);
+  module.def("rectify_backward", rectify_backward);
   module.def("activate", activate);
   module.def("activate_backward", activate_backward);
   module.def("attention", attention);

@@ -16,6 +16,11 @@ void launch(Kernel<Args> kernel, const Args& args) {
   kernel(args, threads);
 }
 
+inline Activation checked_activation(int64_t index) {
+  check_range(&index, 1, 0, static_cast<int64_t>(Activation::kSilu), "activation");
+  return static_cast<Activation>(index);
+}
+
 void bind_glance(py::module_& module);
 void bind_ctc(py::module_& module);
 void bind_logits(py::module_& module);

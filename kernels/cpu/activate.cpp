@@ -1,43 +1,78 @@
-// Bias, ReLU and dropout, in place.
+// Bias, any activation, a gate and dropout. The backward pass computes them again from the input.
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/random.h"
 #include "kernels/cpu/rows.h"
 
 namespace glat::GLAT_ISA {
+namespace {
 
-void activate(const Activate& a, int threads) {
+int64_t input_width(const Activate& a) { return a.gated ? 2 * a.width : a.width; }
+
+template <class Function>
+void forward_row(const Activate& a, Function function, int64_t r, const float* bias,
+                 float* scratch) {
   const int64_t width = a.width;
-  parallel(threads, a.rows, width, 2 * width, [&](int64_t begin, int64_t end, float* scratch) {
-    const float* bias = read(a.bias, 0, width, scratch + width);
-    for (int64_t r = begin; r < end; ++r) {
-      const Dropper drop(a.dropout, r);
-      float* row = read(a.values, r, width, scratch);
-      each_vector(width, [&](int64_t i, int n) {
-        store(row + i, drop(max(Floats{}, load(row + i, n) + load(bias + i, n)), i), n);
-      });
-      commit(a.values, r, width, row);
-    }
+  const Dropper drop(a.dropout, r);
+  const float* input = read(a.input, r, input_width(a), scratch + width);
+  const auto biased = [&](int64_t i, int n) { return load(input + i, n) + load(bias + i, n); };
+  float* out = stage(a.out, r, scratch);
+  each_vector(width, [&](int64_t i, int n) {
+    const Floats value = function(biased(i, n)).value;
+    store(out + i, drop(a.gated ? value * biased(width + i, n) : value, i), n);
   });
+  commit(a.out, r, width, out);
 }
 
-// An output is positive only if it passed both the ReLU and dropout, so no mask is kept or redrawn.
-void activate_backward(const ActivateBackward& a, int threads) {
-  const int64_t width = a.width;
-  const float scale = 1 / (1 - a.rate);
-  parallel(threads, ceil_div(a.rows, kSumBlock), kSumBlock * width, 2 * width,
+template <class Function>
+void backward_row(const ActivateBackward& b, Function function, int64_t r, const float* bias,
+                  float* scratch) {
+  const Activate& a = b.forward;
+  const int64_t width = a.width, inputs = input_width(a);
+  const Dropper drop(a.dropout, r);
+  const float* input = read(a.input, r, inputs, scratch + inputs);
+  const float* upstream = read(a.out, r, width, scratch + 2 * inputs);
+  float* grad = stage(b.grad_input, r, scratch);
+  float* sums = b.sums ? b.sums + r / kSumBlock * inputs : nullptr;
+  const auto biased = [&](int64_t i, int n) { return load(input + i, n) + load(bias + i, n); };
+  const auto put = [&](int64_t i, int n, Floats g) {
+    store(grad + i, g, n);
+    if (sums) store(sums + i, load(sums + i, n) + g, n);
+  };
+  each_vector(width, [&](int64_t i, int n) {
+    const Activated y = function(biased(i, n));
+    const Floats g = drop(load(upstream + i, n), i);
+    put(i, n, (a.gated ? g * biased(width + i, n) : g) * y.slope);
+    if (a.gated) put(width + i, n, g * y.value);
+  });
+  commit(b.grad_input, r, inputs, grad);
+}
+
+}  // namespace
+
+void activate(const Activate& a, int threads) {
+  const int64_t inputs = input_width(a);
+  parallel(threads, a.rows, 2 * inputs, 3 * inputs,
            [&](int64_t begin, int64_t end, float* scratch) {
-             fill(a.sums + begin * width, (end - begin) * width, 0);
-             for (int64_t r = begin * kSumBlock; r < min(a.rows, end * kSumBlock); ++r) {
-               const float* values = read(a.values, r, width, scratch + width);
-               float *grad = read(a.grad, r, width, scratch),
-                     *sums = a.sums + r / kSumBlock * width;
-               each_vector(width, [&](int64_t i, int n) {
-                 const Floats g = load(values + i, n) > 0 ? load(grad + i, n) * scale : Floats{};
-                 store(grad + i, g, n);
-                 store(sums + i, load(sums + i, n) + g, n);
-               });
-               commit(a.grad, r, width, grad);
-             }
+             const float* bias = read(a.bias, 0, inputs, scratch + 2 * inputs);
+             with_activation(a.activation, [&](auto function) {
+               for (int64_t r = begin; r < end; ++r) forward_row(a, function, r, bias, scratch);
+             });
+           });
+}
+
+void activate_backward(const ActivateBackward& b, int threads) {
+  const Activate& a = b.forward;
+  const int64_t inputs = input_width(a);
+  parallel(threads, ceil_div(a.rows, kSumBlock), 2 * kSumBlock * inputs, 4 * inputs,
+           [&](int64_t begin, int64_t end, float* scratch) {
+             const float* bias = read(a.bias, 0, inputs, scratch + 3 * inputs);
+             if (b.sums) fill(b.sums + begin * inputs, (end - begin) * inputs, 0);
+             with_activation(a.activation, [&](auto function) {
+               for (int64_t r = begin * kSumBlock; r < min(a.rows, end * kSumBlock); ++r) {
+                 backward_row(b, function, r, bias, scratch);
+               }
+             });
            });
 }
 

@@ -21,7 +21,7 @@ void add_norm(const AddNorm& a, int threads) {
         const Floats added = drop(load(branch + i, n) + load(bias + i, n), i);
         store(stream + i, old ? added + load(old + i, n) : added, n);
       });
-      const Moments m = moments(stream, width, a.epsilon);
+      const Moments m = moments(stream, width, a.norm);
       float* normed = stage(a.normed, r, scratch);
       each_vector(width, [&](int64_t i, int n) {
         const Floats unit = (load(stream + i, n) - m.mean) * m.inverse_deviation;
@@ -33,7 +33,7 @@ void add_norm(const AddNorm& a, int threads) {
 }
 
 // With u the normalised stream and g = gain * grad_normed, the norm's gradient is
-// (g - mean(g) - u mean(g u)) / deviation.
+// (g - mean(g) - u mean(g u)) / deviation. Without centring, mean(g) drops out.
 void add_norm_backward(const AddNormBackward& a, int threads) {
   const int64_t width = a.width;
   const auto backward_row = [&](int64_t r, const float* gain, float* sums, float* scratch) {
@@ -42,7 +42,7 @@ void add_norm_backward(const AddNormBackward& a, int threads) {
     };
     const float* stream = a.stream + r * width;
     const float* grad = read(a.grad_normed, r, width, scratch);
-    const Moments m = moments(stream, width, a.epsilon);
+    const Moments m = moments(stream, width, a.norm);
     Floats sum{}, along{};
     each_vector(width, [&](int64_t i, int n) {
       const Floats unit = (load(stream + i, n) - m.mean) * m.inverse_deviation;
@@ -52,7 +52,7 @@ void add_norm_backward(const AddNormBackward& a, int threads) {
       add_to(1, i, n, upstream * unit);
       add_to(2, i, n, upstream);
     });
-    const float mean = lane_sum(sum) / width, slope = lane_sum(along) / width;
+    const float mean = a.norm.centred ? lane_sum(sum) / width : 0, slope = lane_sum(along) / width;
     const Dropper drop(a.dropout, r);
     const float* carried = a.grad_stream + r * width;
     float *out = a.out_stream + r * width, *branch = stage(a.out_branch, r, scratch);

@@ -70,7 +70,7 @@ void product(Factor a, Tile b, Tile c, int64_t rows, int64_t depth) {
 class Head {
  public:
   Head(const Attention& a, int64_t item, float* scratch)
-      : a_(a), head_(item % a.heads), free_(scratch) {
+      : a_(a), item_(item), head_(item % a.heads), free_(scratch) {
     const int64_t b = item / a.heads;
     first_query_ = a.query_offsets[b];
     first_key_ = a.key_offsets[b];
@@ -124,6 +124,7 @@ class Head {
         store(ds[j] + i, load(p[j] + i) * (load(ds[j] + i) - mean) * scale_);
       }
     }
+    if (grads.grad_bias) sum_by_distance(ds, grads.grad_bias + item_ * bias_columns());
     product(plain(p), upstream, v, keys_, queries_);
     put(v, grads.grad_values, first_key_, keys_);
     product(plain(ds), q, v, keys_, queries_);
@@ -181,8 +182,53 @@ class Head {
     return out;
   }
 
+  int64_t bias_columns() const { return 2 * a_.bias.reach + 1; }
+
+  // Calls near(key, column) for the keys that have a column of the bias table to themselves, and
+  // far(begin, end, column) for the two runs of keys that share its ends.
+  template <class Near, class Far>
+  void each_distance(int64_t query, Near near, Far far) const {
+    const int64_t reach = a_.bias.reach;
+    const int64_t anchor = min(max(a_.bias.anchors[first_query_ + query], -reach), keys_ + reach);
+    const int64_t seen = a_.causal ? min(keys_, query + 1) : keys_;
+    const int64_t begin = min(max<int64_t>(anchor - reach + 1, 0), seen);
+    const int64_t end = min(anchor + reach, seen);
+    far(0, begin, 0);
+    for (int64_t k = begin; k < end; ++k) near(k, k - anchor + reach);
+    far(end, seen, 2 * reach);
+  }
+
+  // The scores are yet to be scaled, so the bias is divided by the scale.
+  void add_bias(Tile scores) const {
+    const float *table = a_.bias.table + head_ * bias_columns(), inverse = 1 / scale_;
+    for (int64_t i = 0; i < queries_; ++i) {
+      each_distance(
+          i, [&](int64_t k, int64_t column) { scores[k][i] += table[column] * inverse; },
+          [&](int64_t begin, int64_t end, int64_t column) {
+            const float bias = table[column] * inverse;
+            for (int64_t k = begin; k < end; ++k) scores[k][i] += bias;
+          });
+    }
+  }
+
+  // The bias's gradient, from that of the scores before their scale.
+  void sum_by_distance(Tile grad, float* sums) const {
+    const float inverse = 1 / scale_;
+    fill(sums, bias_columns(), 0);
+    for (int64_t i = 0; i < queries_; ++i) {
+      each_distance(
+          i, [&](int64_t k, int64_t column) { sums[column] += grad[k][i] * inverse; },
+          [&](int64_t begin, int64_t end, int64_t column) {
+            float sum = 0;
+            for (int64_t k = begin; k < end; ++k) sum += grad[k][i];
+            sums[column] += sum * inverse;
+          });
+    }
+  }
+
   Tile scores(Tile keys, Tile queries) {
     const Tile out = against(keys, queries);
+    if (a_.bias.table) add_bias(out);
     for (int64_t k = 1; a_.causal && k < keys_; ++k) {
       for (int64_t i = 0; i < min(k, queries_); ++i) out[k][i] = -kInf;
     }
@@ -190,8 +236,8 @@ class Head {
   }
 
   const Attention& a_;
-  const int64_t head_;
-  const float scale_ = 1 / __builtin_sqrtf(a_.head_width);
+  const int64_t item_, head_;
+  const float scale_ = a_.scale;
   float* free_;
   int64_t first_query_, first_key_, queries_, keys_;
 };

@@ -133,12 +133,18 @@ struct Dropout {
 // does not depend on the thread count.
 constexpr int64_t kSumBlock = 32;
 
+// A layer norm. Unless it is centred it subtracts no mean, and is RMSNorm.
+struct Norm {
+  bool centred;
+  float epsilon;
+};
+
 struct AddNorm {
   int64_t rows, width;
   Rows branch;
   const float* stream;  // optional
   Rows bias, gain, shift;
-  float epsilon;
+  Norm norm;
   Dropout dropout;
   float* out_stream;
   Rows normed;  // out
@@ -150,24 +156,52 @@ struct AddNormBackward {
   Rows grad_normed;
   const float* stream;  // the forward's output
   Rows gain;
-  float epsilon;
+  Norm norm;
   Dropout dropout;
   float* out_stream;
   Rows out_branch;
   float* sums;  // out [blocks, 3, width]: the gradients of bias, gain and shift
 };
 
-struct Activate {
+struct Rectify {
   int64_t rows, width;
   Rows values, bias;  // values = dropout(relu(values + bias))
   Dropout dropout;
 };
 
-struct ActivateBackward {
+struct RectifyBackward {
   int64_t rows, width;
   Rows grad, values;  // grad is overwritten; values is the forward's output
   float rate;
-  float* sums;  // out [blocks, width]: the bias's gradient
+  float* sums;  // out [blocks, width], optional: the bias's gradient
+};
+
+// In the order of ACTIVATIONS in glat_fast/ops/_feed_forward/activations.py.
+enum class Activation { kRelu, kGelu, kGeluTanh, kSilu };
+
+// out = dropout(activation(input + bias)). If gated, input and bias are twice as wide, and their
+// second half multiplies the activation of the first.
+struct Activate {
+  int64_t rows, width;
+  Rows input, bias;
+  Activation activation;
+  bool gated;
+  Dropout dropout;
+  Rows out;  // the backward reads the output's gradient here
+};
+
+struct ActivateBackward {
+  Activate forward;
+  Rows grad_input;  // out; its rows may start with the output's gradient
+  float* sums;      // out [blocks, the input's width], optional: the bias's gradient
+};
+
+// A score gains table[head, clamp(key - anchor, -reach, reach) + reach], where keys are counted
+// from their sentence's first.
+struct PositionBias {
+  const float* table;  // [heads, 2 reach + 1], optional
+  int64_t reach;
+  const int64_t* anchors;  // [query rows], of any value
 };
 
 struct Attention {
@@ -177,11 +211,14 @@ struct Attention {
   Rows out;     // the backward reads the output's gradient here
   float* lse;   // [query rows, heads]; the backward reads it
   bool causal;  // a sentence's nth query sees only its first n keys
+  float scale;  // positive
+  PositionBias bias;
 };
 
 struct AttentionBackward {
   Attention forward;
   Rows grad_queries, grad_keys, grad_values;
+  float* grad_bias;  // out [batch, heads, 2 reach + 1], optional
 };
 
 #define GLAT_KERNELS(X)                  \
@@ -197,6 +234,8 @@ struct AttentionBackward {
   X(softmax_loss, SoftmaxLoss)           \
   X(add_norm, AddNorm)                   \
   X(add_norm_backward, AddNormBackward)  \
+  X(rectify, Rectify)                    \
+  X(rectify_backward, RectifyBackward)   \
   X(activate, Activate)                  \
   X(activate_backward, ActivateBackward) \
   X(attention, Attention)                \

@@ -48,6 +48,7 @@ inline T max(T a, T b) {
 inline int64_t ceil_div(int64_t n, int64_t step) { return (n + step - 1) / step; }
 inline int64_t padded(int64_t n) { return ceil_div(n, kLanes) * kLanes; }
 inline Floats splat(float x) { return x - Floats{}; }
+inline Floats abs(Floats v) { return (Floats)((Words)v & 0x7fffffff); }
 
 template <class V = Floats>
 inline V load(const void* from) {

@@ -14,14 +14,25 @@ from glat_fast.ops._random import draw_seed
 
 
 def add_norm(
-    branch: Tensor, stream: Tensor | None, bias: Tensor, gain: Tensor, shift: Tensor, rate: float
+    branch: Tensor,
+    stream: Tensor | None,
+    bias: Tensor,
+    gain: Tensor,
+    shift: Tensor,
+    rate: float,
+    centred: bool = True,
+    epsilon: float = reference.EPSILON,
 ) -> tuple[Tensor, Tensor]:
-    """`stream + dropout(branch + bias)` in fp32, and its layer norm in the dtype of `branch`."""
+    """`stream + dropout(branch + bias)` in fp32, and its layer norm in the dtype of `branch`.
+
+    Unless it is `centred`, the norm subtracts no mean: it is RMSNorm.
+    """
     backend = choose(branch.device)
     seed = draw_seed(branch.device) if rate else None
+    rest = stream, bias, gain, shift, centred, epsilon, rate, seed
     if backend == "reference":
-        return reference.add_norm(branch, stream, bias, gain, shift, rate, seed)
-    return _AddNorm.apply(branch.contiguous(), stream, bias, gain, shift, rate, seed, backend)
+        return reference.add_norm(branch, *rest)
+    return _AddNorm.apply(branch.contiguous(), *rest, backend)
 
 
 class _AddNorm(torch.autograd.Function):
@@ -33,22 +44,24 @@ class _AddNorm(torch.autograd.Function):
         bias: Tensor,
         gain: Tensor,
         shift: Tensor,
+        centred: bool,
+        epsilon: float,
         rate: float,
         seed: Tensor | None,
         backend: str,
     ) -> tuple[Tensor, Tensor]:
-        total, normed = _add_norm(backend, branch, stream, bias, gain, shift, rate, seed)
+        ctx.backend, ctx.form = backend, (centred, epsilon, rate)
+        total, normed = _add_norm(backend, branch, stream, bias, gain, shift, *ctx.form, seed)
         ctx.save_for_backward(total, gain, seed)
-        ctx.backend, ctx.rate = backend, rate
         return total, normed
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_total: Tensor, grad_normed: Tensor) -> tuple[Tensor | None, ...]:
         total, gain, seed = ctx.saved_tensors
-        grads = grad_total.contiguous(), grad_normed.contiguous()
-        stream, branch, sums = _add_norm_backward(ctx.backend, *grads, total, gain, ctx.rate, seed)
-        return branch, stream if ctx.needs_input_grad[1] else None, *sums.sum(0), None, None, None
+        tensors = grad_total.contiguous(), grad_normed.contiguous(), total, gain
+        stream, branch, sums = _add_norm_backward(ctx.backend, *tensors, *ctx.form, seed)
+        return branch, stream if ctx.needs_input_grad[1] else None, *sums.sum(0), *(None,) * 5
 
 
 @kernel
@@ -58,6 +71,8 @@ def _add_norm(
     bias: Tensor,
     gain: Tensor,
     shift: Tensor,
+    centred: bool,
+    epsilon: float,
     rate: float,
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
@@ -70,6 +85,8 @@ def _add_norm_backward(
     grad_normed: Tensor,
     total: Tensor,
     gain: Tensor,
+    centred: bool,
+    epsilon: float,
     rate: float,
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:

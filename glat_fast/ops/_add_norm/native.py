@@ -1,7 +1,6 @@
 from torch import Tensor
 
 from glat_fast import _C
-from glat_fast.ops._add_norm.reference import EPSILON
 
 
 def add_norm(
@@ -10,12 +9,14 @@ def add_norm(
     bias: Tensor,
     gain: Tensor,
     shift: Tensor,
+    centred: bool,
+    epsilon: float,
     rate: float,
     seed: Tensor | None,
     *outputs: Tensor,
 ) -> None:
     key = 0 if seed is None else int(seed)
-    _C.add_norm(branch, stream, bias, gain, shift, EPSILON, rate, key, *outputs)
+    _C.add_norm(branch, stream, bias, gain, shift, centred, epsilon, rate, key, *outputs)
 
 
 def add_norm_backward(
@@ -23,9 +24,13 @@ def add_norm_backward(
     grad_normed: Tensor,
     total: Tensor,
     gain: Tensor,
+    centred: bool,
+    epsilon: float,
     rate: float,
     seed: Tensor | None,
     *outputs: Tensor,
 ) -> None:
     key = 0 if seed is None else int(seed)
-    _C.add_norm_backward(grad_total, grad_normed, total, gain, EPSILON, rate, key, *outputs)
+    _C.add_norm_backward(
+        grad_total, grad_normed, total, gain, centred, epsilon, rate, key, *outputs
+    )

@@ -13,11 +13,19 @@ def add_norm(
     bias: Tensor,
     gain: Tensor,
     shift: Tensor,
+    centred: bool,
+    epsilon: float,
     rate: float,
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     total = dropout(widened(branch) + bias, rate, seed)
     if stream is not None:
         total = stream + total
-    normed = F.layer_norm(total, gain.shape, widened(gain), widened(shift), EPSILON)
+    normed = normalised(total, widened(gain), widened(shift), centred, epsilon)
     return total, normed.to(branch.dtype)
+
+
+def normalised(x: Tensor, gain: Tensor, shift: Tensor, centred: bool, epsilon: float) -> Tensor:
+    if centred:
+        return F.layer_norm(x, gain.shape, gain, shift, epsilon)
+    return x * (x.square().mean(1, keepdim=True) + epsilon).rsqrt() * gain + shift

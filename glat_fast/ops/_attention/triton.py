@@ -63,9 +63,27 @@ def _ahead(queries, keys, start):
 
 
 @triton.jit
+def _anchors(anchors_ptr, queries, query_end, key_count, reach):
+    """Clamped to where they stop making a difference, which fits in 32 bits."""
+    anchors = tl.load(anchors_ptr + queries, mask=queries < query_end, other=0)
+    return tl.minimum(tl.maximum(anchors, -reach), key_count + reach).to(tl.int32)
+
+
+@triton.jit
+def _columns(positions, anchors, reach):
+    """Of the bias table. They lie inside it even for rows past a sentence's end."""
+    return tl.minimum(tl.maximum(positions.to(tl.int32) - anchors, -reach), reach) + reach
+
+
+@triton.jit
+def _bias(bias_ptr, columns, reach):
+    return tl.load(bias_ptr + tl.program_id(1) * (2 * reach + 1) + columns)
+
+
+@triton.jit(do_not_specialize=["reach"])
 def _attention_kernel(
-    q_ptr, k_ptr, v_ptr, query_offsets_ptr, key_offsets_ptr, out_ptr, lse_ptr, scale,
-    q_stride, k_stride, out_stride,
+    q_ptr, k_ptr, v_ptr, query_offsets_ptr, key_offsets_ptr, out_ptr, lse_ptr,
+    bias_ptr, anchors_ptr, reach, scale, q_stride, k_stride, out_stride,
     WIDTH: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     first_query, query_end = _sentence(query_offsets_ptr)
@@ -77,9 +95,14 @@ def _attention_kernel(
     q = _read(q_ptr, queries, query_end, q_stride, WIDTH, DEPTH)
     top, total = tl.full((TILE,), -INF, tl.float32), tl.zeros((TILE,), tl.float32)
     out = tl.zeros((TILE, DEPTH), tl.float32)
-    for start in range(first_key, key_end, TILE):
-        keys = start + tl.arange(0, TILE).to(tl.int64)
+    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32)  # its addresses take registers
+    if bias_ptr is not None:
+        anchors = _anchors(anchors_ptr, queries, query_end, key_end - first_key, reach)[:, None]
+    for start in range(first_key, key_end, STEP):
+        keys = start + tl.arange(0, STEP).to(tl.int64)
         scores = _dots(q, _read(k_ptr, keys, key_end, k_stride, WIDTH, DEPTH)) * scale
+        if bias_ptr is not None:
+            scores += _bias(bias_ptr, _columns((keys - first_key)[None, :], anchors, reach), reach)
         scores = tl.where((keys < key_end)[None, :], scores, -INF)
         if CAUSAL:
             scores = tl.where(_ahead(queries[:, None], keys[None, :], start), -INF, scores)
@@ -93,13 +116,17 @@ def _attention_kernel(
     tl.store(lse_ptr + at, top + tl.log(total), mask=queries < query_end)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["reach"])
 def _query_gradient_kernel(
     q_ptr, k_ptr, v_ptr, query_offsets_ptr, key_offsets_ptr, grad_ptr, lse_ptr, mean_ptr,
-    out_ptr, dq_ptr, scale, q_stride, k_stride, out_stride,
+    out_ptr, dq_ptr, sums_ptr, bias_ptr, anchors_ptr, reach, scale, q_stride, k_stride, out_stride,
     WIDTH: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
-    """With dP = dO V^T, the scores' gradient is P (dP - mean), where mean = dO . O."""
+    """With dP = dO V^T, the scores' gradient is P (dP - mean), where mean = dO . O.
+
+    Each query has a row of sums for the bias's gradient. Only its two ends belong to more than one
+    key, and those are summed in registers, so nothing is atomic.
+    """
     first_query, query_end = _sentence(query_offsets_ptr)
     first_key, key_end = _sentence(key_offsets_ptr)
     first_query += tl.program_id(2) * TILE
@@ -114,29 +141,47 @@ def _query_gradient_kernel(
     tl.store(mean_ptr + at, mean, mask=queries < query_end)
     lse = tl.load(lse_ptr + at, mask=queries < query_end, other=0.0)
     dq = tl.zeros((TILE, DEPTH), tl.float32)
-    for start in range(first_key, key_end, TILE):
-        keys = start + tl.arange(0, TILE).to(tl.int64)
+    behind, beyond = tl.zeros((TILE,), tl.float32), tl.zeros((TILE,), tl.float32)
+    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32)
+    if bias_ptr is not None:
+        anchors = _anchors(anchors_ptr, queries, query_end, key_end - first_key, reach)[:, None]
+    for start in range(first_key, key_end, STEP):
+        keys = start + tl.arange(0, STEP).to(tl.int64)
         k = _read(k_ptr, keys, key_end, k_stride, WIDTH, DEPTH)
         v = _read(v_ptr, keys, key_end, k_stride, WIDTH, DEPTH)
-        p = tl.where((keys < key_end)[None, :], tl.exp(_dots(q, k) * scale - lse[:, None]), 0.0)
+        scores = _dots(q, k) * scale
+        if bias_ptr is not None:
+            columns = _columns((keys - first_key)[None, :], anchors, reach)
+            scores += _bias(bias_ptr, columns, reach)
+        p = tl.where((keys < key_end)[None, :], tl.exp(scores - lse[:, None]), 0.0)
         if CAUSAL:
             p = tl.where(_ahead(queries[:, None], keys[None, :], start), 0.0, p)
-        dq = dot((p * (_dots(grad, v) - mean[:, None])).to(k.dtype), k, dq)
+        ds = p * (_dots(grad, v) - mean[:, None])
+        dq = dot(ds.to(k.dtype), k, dq)
+        if sums_ptr is not None:
+            real = (queries < query_end)[:, None] & (keys < key_end)[None, :]
+            near = real & (columns > 0) & (columns < 2 * reach)
+            tl.store(sums_ptr + at[:, None] * (2 * reach + 1) + columns, ds, mask=near)
+            behind += tl.sum(tl.where(columns == 0, ds, 0.0), 1)
+            beyond += tl.sum(tl.where(columns == 2 * reach, ds, 0.0), 1)
+    if sums_ptr is not None:
+        tl.store(sums_ptr + at * (2 * reach + 1), behind, mask=queries < query_end)
+        tl.store(sums_ptr + at * (2 * reach + 1) + 2 * reach, beyond, mask=queries < query_end)
     _write(dq_ptr, dq * scale, queries, query_end, q_stride, WIDTH, DEPTH)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["reach"])
 def _key_gradient_kernel(
     q_ptr, k_ptr, v_ptr, query_offsets_ptr, key_offsets_ptr, grad_ptr, lse_ptr, mean_ptr,
-    dk_ptr, dv_ptr, scale, q_stride, k_stride, out_stride,
+    dk_ptr, dv_ptr, bias_ptr, anchors_ptr, reach, scale, q_stride, k_stride, out_stride,
     WIDTH: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     first_query, query_end = _sentence(query_offsets_ptr)
     first_key, key_end = _sentence(key_offsets_ptr)
-    first_key += tl.program_id(2) * TILE
-    if first_key >= key_end:
+    if first_key + tl.program_id(2) * TILE >= key_end:
         return
-    keys = first_key + tl.arange(0, TILE)
+    positions = tl.program_id(2) * TILE + tl.arange(0, TILE)
+    keys = first_key + positions
     k = _read(k_ptr, keys, key_end, k_stride, WIDTH, DEPTH)
     v = _read(v_ptr, keys, key_end, k_stride, WIDTH, DEPTH)
     dk, dv = tl.zeros((TILE, DEPTH), tl.float32), tl.zeros((TILE, DEPTH), tl.float32)
@@ -148,7 +193,11 @@ def _key_gradient_kernel(
         at = queries * tl.num_programs(1) + tl.program_id(1)
         lse = tl.load(lse_ptr + at, mask=queries < query_end, other=INF)  # so that p is 0
         mean = tl.load(mean_ptr + at, mask=queries < query_end, other=0.0)
-        p = tl.exp(_dots(k, q) * scale - lse[None, :])
+        scores = _dots(k, q) * scale
+        if bias_ptr is not None:
+            anchors = _anchors(anchors_ptr, queries, query_end, key_end - first_key, reach)
+            scores += _bias(bias_ptr, _columns(positions[:, None], anchors[None, :], reach), reach)
+        p = tl.exp(scores - lse[None, :])
         if CAUSAL:
             p = tl.where(_ahead(queries[None, :], keys[:, None], start), 0.0, p)
         dv = dot(p.to(grad.dtype), grad, dv)
@@ -157,22 +206,30 @@ def _key_gradient_kernel(
     _write(dv_ptr, dv, keys, key_end, k_stride, WIDTH, DEPTH)
 
 
+def _scoring(bias: Tensor | None, anchors: Tensor | None, scale: float, head_width: int) -> tuple:
+    return bias, anchors, 0 if bias is None else bias.shape[1] // 2, scale or head_width**-0.5
+
+
 def attention(
     x: Tensor,
     memory: Tensor | None,
+    bias: Tensor | None,
+    anchors: Tensor | None,
     query_offsets: Tensor,
     key_offsets: Tensor,
     max_queries: int,
     max_keys: int,
     causal: bool,
     heads: int,
+    scale: float,
     out: Tensor,
     lse: Tensor,
 ) -> None:
     q, k, v = split(x, memory)
     tile = _tile(x.dtype, out.shape[1] // heads, causal)
     _attention_kernel[(len(query_offsets) - 1, heads, triton.cdiv(max_queries, tile["TILE"]))](
-        q, k, v, query_offsets, key_offsets, out, lse, tile["WIDTH"] ** -0.5,
+        q, k, v, query_offsets, key_offsets, out, lse,
+        *_scoring(bias, anchors, scale, tile["WIDTH"]),
         q.stride(0), k.stride(0), out.stride(0), **tile,
     )  # fmt: skip
 
@@ -181,6 +238,8 @@ def attention_backward(
     grad: Tensor,
     x: Tensor,
     memory: Tensor | None,
+    bias: Tensor | None,
+    anchors: Tensor | None,
     out: Tensor,
     lse: Tensor,
     query_offsets: Tensor,
@@ -189,14 +248,20 @@ def attention_backward(
     max_keys: int,
     causal: bool,
     heads: int,
+    scale: float,
+    for_bias: bool,
     grad_x: Tensor,
     grad_memory: Tensor,
+    grad_bias: Tensor,
 ) -> None:
     q, k, v = split(x, memory)
     dq, dk, dv = split(grad_x, None if memory is None else grad_memory)
     tile, batch = _tile(x.dtype, out.shape[1] // heads, causal), len(query_offsets) - 1
     shared = q, k, v, query_offsets, key_offsets, grad, lse, torch.empty_like(lse)
-    sizes = tile["WIDTH"] ** -0.5, q.stride(0), k.stride(0), out.stride(0)
+    sums = lse.new_zeros((len(x), *grad_bias.shape)) if for_bias else None
+    rest = *_scoring(bias, anchors, scale, tile["WIDTH"]), q.stride(0), k.stride(0), out.stride(0)
     grids = [(batch, heads, triton.cdiv(most, tile["TILE"])) for most in (max_queries, max_keys)]
-    _query_gradient_kernel[grids[0]](*shared, out, dq, *sizes, **tile, maxnreg=255)
-    _key_gradient_kernel[grids[1]](*shared, dk, dv, *sizes, **tile)
+    _query_gradient_kernel[grids[0]](*shared, out, dq, sums, *rest, **tile, maxnreg=255)
+    _key_gradient_kernel[grids[1]](*shared, dk, dv, *rest, **tile)
+    if sums is not None:
+        torch.sum(sums, 0, out=grad_bias)

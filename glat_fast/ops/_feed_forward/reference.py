@@ -1,10 +1,18 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from glat_fast.ops._feed_forward.activations import activated
 from glat_fast.ops._random import dropout
 
 
 def feed_forward(
-    x: Tensor, up: Tensor, bias: Tensor, down: Tensor, rate: float, seed: Tensor | None
+    x: Tensor,
+    up: Tensor,
+    bias: Tensor,
+    down: Tensor,
+    activation: int,
+    gated: bool,
+    rate: float,
+    seed: Tensor | None,
 ) -> Tensor:
-    return F.linear(dropout(F.linear(x, up, bias).relu(), rate, seed), down)
+    return F.linear(dropout(activated(F.linear(x, up, bias), activation, gated), rate, seed), down)

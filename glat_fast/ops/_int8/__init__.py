@@ -1,32 +1,39 @@
 """Products in int8, for translating on a CPU. They take contiguous fp32, and have no gradient."""
 
-from types import ModuleType
-
 import torch
 from torch import Tensor
 
-from glat_fast import _C
 from glat_fast.ops._add_norm.reference import EPSILON
-from glat_fast.ops._backends import choose
-from glat_fast.ops._int8 import reference
-from glat_fast.ops._int8.packing import Packed, Words
-
-_CPU = torch.device("cpu")
+from glat_fast.ops._feed_forward.activations import number
+from glat_fast.ops._int8.backend import kernels
+from glat_fast.ops._int8.layout import Packed, Words
 
 
 def linear(x: Tensor, weight: Packed, out: Tensor) -> Tensor:
-    _kernels().int8_layer(x, None, weight, None, None, EPSILON, out)
+    kernels().int8_layer(x, None, weight, 0, False, None, None, True, EPSILON, out)
     return out
 
 
 def branch_norm_(
-    x: Tensor, first: Packed | None, last: Packed, stream: Tensor, norm: Tensor
+    x: Tensor,
+    first: Packed | None,
+    last: Packed,
+    stream: Tensor,
+    norm: Tensor,
+    out: Tensor | None = None,
+    *,
+    activation: str = "relu",
+    gated: bool = False,
+    centred: bool = True,
+    epsilon: float = EPSILON,
 ) -> None:
-    """Add `last(x)` or `last(relu(first(x)))` to `stream`, and overwrite `x` with the sum's norm.
+    """Add `last(x)` or `last(activation(first(x)))` to `stream`, and write the sum's norm.
 
-    `norm` [2, D] holds the gain and the shift.
+    The norm goes to `out`, or else overwrites `x`. `norm` [2, D] holds the gain and the shift. The
+    options are those of `feed_forward` and `add_norm`.
     """
-    _kernels().int8_layer(x, first, last, stream, norm, EPSILON, x)
+    branch = x, first, last, number(activation), gated
+    kernels().int8_layer(*branch, stream, norm, centred, epsilon, x if out is None else out)
 
 
 def argmax(
@@ -38,9 +45,5 @@ def argmax(
 ) -> Tensor:
     """Each frame's best word: of all, or of `common` and its sentence's row of `candidates`."""
     index = hidden.new_empty(len(hidden), dtype=torch.int64)
-    _kernels().int8_argmax(hidden, *words, common, candidates, offsets, index)
+    kernels().int8_argmax(hidden, *words, common, candidates, offsets, index)
     return index
-
-
-def _kernels() -> ModuleType:
-    return reference if choose(_CPU) == "reference" else _C

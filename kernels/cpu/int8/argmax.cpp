@@ -1,6 +1,7 @@
 // The output projection and its argmax. Here the words are the rows and the frames the columns: a
 // lane then keeps one frame's best word with no branch, and a shortlist is just a list of pointers.
-#include "kernels/cpu/int8/crew.h"
+#include "kernels/cpu/int8/rounding.h"
+#include "kernels/cpu/int8/thread_team.h"
 #include "kernels/cpu/int8/tile.h"
 
 namespace glat::GLAT_ISA {
@@ -18,30 +19,31 @@ struct Best {
 class Search {
  public:
   static int64_t floats(const Int8Argmax& a, int threads) {
-    return in_strips(a.frames) * (1 + in_strips(a.width) / 4 + 2 * threads);
+    return in_strips(a.frames) * (2 + in_strips(a.width) / 4 + 2 * threads);
   }
 
   Search(const Int8Argmax& a, float* scratch)
       : a_(a), depth_(in_strips(a.width)), frames_(in_strips(a.frames)), sums_(scratch) {
-    strips_ = reinterpret_cast<int8_t*>(sums_ + frames_);
-    bests_ = sums_ + frames_ + frames_ * depth_ / 4;
+    scales_ = sums_ + frames_;
+    strips_ = reinterpret_cast<int8_t*>(scales_ + frames_);
+    bests_ = scales_ + frames_ + frames_ * depth_ / 4;
   }
 
-  void run(Crew crew) {
-    const Best best = best_of(crew.member);
+  void run(ThreadTeam team) {
+    const Best best = best_of(team.member);
     fill(best.scores, frames_, -kInf);
     for (int64_t f = 0; f < frames_; f += kLanes) store(best.ids + f, Ints{});
-    for (int64_t s = crew.begin(frames_ / kStrip); s < crew.end(frames_ / kStrip); ++s) pack(s);
-    crew.meet();
+    for (int64_t s = team.begin(frames_ / kStrip); s < team.end(frames_ / kStrip); ++s) pack(s);
+    team.meet();
 
     for (int64_t s; (s = take_next(next_sentence_)) < a_.sentences;) search_own(s, best);
     const int64_t blocks = ceil_div(a_.count, kBlockWords);
-    for (int64_t b = crew.begin(blocks); b < crew.end(blocks); ++b) search_common(b, best);
-    crew.meet();
+    for (int64_t b = team.begin(blocks); b < team.end(blocks); ++b) search_common(b, best);
+    team.meet();
 
-    for (int64_t f = crew.begin(a_.frames); f < crew.end(a_.frames); ++f) {
+    for (int64_t f = team.begin(a_.frames); f < team.end(a_.frames); ++f) {
       Best winner = best_of(0);
-      for (int member = 1; member < crew.size; ++member) {
+      for (int member = 1; member < team.size; ++member) {
         const Best other = best_of(member);
         if (beats(other.scores[f], other.ids[f], winner.scores[f], winner.ids[f])) winner = other;
       }
@@ -60,28 +62,15 @@ class Search {
     return {scores, reinterpret_cast<int32_t*>(scores + frames_)};
   }
 
-  // A frame's scale is positive and so cannot change its best word: it is not kept.
   void pack(int64_t strip) const {
-    constexpr float kLevels = (1 << (kActivationBits - 1)) - 1;
     int8_t* to = strips_ + strip * kStrip * depth_;
     __builtin_memset(to, 0, kStrip * depth_);
     fill(sums_ + strip * kStrip, kStrip, 0);
+    fill(scales_ + strip * kStrip, kStrip, 0);
     for (int64_t f = strip * kStrip; f < min(a_.frames, (strip + 1) * kStrip); ++f, to += 4) {
       const float* row = a_.hidden + f * a_.width;
-      Floats most{}, sum{};
-      each_vector(a_.width, [&](int64_t i, int n) {
-        const Floats v = load(row + i, n);
-        most = max(most, max(v, -v));
-      });
-      const float inverse = 1 / max(lane_max(most) / kLevels, 1e-30f);
-      each_vector(a_.width, [&](int64_t i, int n) {
-        const Floats scaled = load(row + i, n) * inverse;
-        sum += (scaled + 12582912.f) - 12582912.f;
-        int32_t fours[kLanes / 4];
-        store(fours, to_bytes(scaled));
-        for (int j = 0; j < kLanes / 4; ++j) store(to + (i + 4 * j) * kStrip, fours[j]);
-      });
-      sums_[f] = lane_sum(sum);
+      scales_[f] = signed_scale<kActivationBits>(row, a_.width);
+      sums_[f] = to_column(row, a_.width, 1 / scales_[f], to);
     }
   }
 
@@ -131,8 +120,9 @@ class Search {
         top_id = load<Ints>(best.ids + frame);
       }
       const Ints id = Ints{} + ids[r];
-      const Floats score =
-          fma(sums, splat(a_.steps[ids[r]]), load(sums_ + frame) * a_.lows[ids[r]]);
+      Floats score = fma(sums, splat(a_.steps[ids[r]]), load(sums_ + frame) * a_.lows[ids[r]]);
+      // A frame's scale is positive, so only beside a bias can it change the best word.
+      if (a_.bias) score = fma(score, load(scales_ + frame), splat(a_.bias[ids[r]]));
       const Ints better = beats(score, id, top, top_id);
       top = better ? score : top;
       top_id = better ? id : top_id;
@@ -146,7 +136,7 @@ class Search {
 
   const Int8Argmax& a_;
   const int64_t depth_, frames_;
-  float *sums_, *bests_;
+  float *sums_, *scales_, *bests_;
   int8_t* strips_;
   int64_t next_sentence_ = 0;
 };
@@ -155,10 +145,10 @@ class Search {
 
 void int8_argmax(const Int8Argmax& a, int threads) {
   if (a.frames == 0) return;
-  threads = crew_size(threads, a.frames * a.width * (a.count + a.slots));
+  threads = team_size(threads, a.frames * a.width * (a.count + a.slots));
   const Scratch scratch(Search::floats(a, threads));
   Search search(a, scratch.data());
-  together(threads, [&](Crew crew) { search.run(crew); });
+  together(threads, [&](ThreadTeam team) { search.run(team); });
 }
 
 }  // namespace glat::GLAT_ISA

@@ -25,23 +25,26 @@ struct Packed {
   const float* bias;     // [outputs]
 };
 
-// y = last(x), or last(relu(first(x))). With a stream, stream += y, and `out` is its layer norm.
+// y = last(x), or last(activation(first(x))). With a stream, stream += y, and `out` is its norm.
 struct Int8Layer {
   int64_t rows;
   const float* x;
   Packed first, last;  // `first` is optional
-  float* stream;       // in/out, optional
+  Activation activation;
+  bool gated;     // the second half of first's outputs multiplies the activation of the first half
+  float* stream;  // in/out, optional
   const float *gain, *shift;
-  float epsilon;
+  Norm norm;
   float* out;  // may be x, if it has the same width
 };
 
-// For each frame, the word with the largest product. A tie goes to the lowest id.
+// For each frame, the word with the largest product plus bias. A tie goes to the lowest id.
 struct Int8Argmax {
   int64_t frames, width;
   const float* hidden;
   const uint8_t* words;       // [vocab, width], padded
   const float *lows, *steps;  // [vocab]
+  const float* bias;          // [vocab], optional; may hold -inf
   int64_t count;              // of the words that are open to every frame
   const int64_t* common;      // [count], optional: else the first ids
   int64_t sentences, slots;
@@ -50,10 +53,28 @@ struct Int8Argmax {
   int64_t* index;             // out [frames]
 };
 
+// Fills the arrays of a Packed, but for its bias.
+struct Int8Pack {
+  int64_t outputs, inputs;
+  const float* weight;
+  int8_t* strips;
+  float *scales, *sums;
+};
+
+// Fills the words of an Int8Argmax.
+struct Int8PackWords {
+  int64_t vocab, width;
+  const float* weight;
+  uint8_t* words;
+  float *lows, *steps;
+};
+
 struct Int8Kernels {
   int activation_bits;
   Kernel<Int8Layer> layer;
   Kernel<Int8Argmax> argmax;
+  Kernel<Int8Pack> pack;
+  Kernel<Int8PackWords> pack_words;
 };
 
 #define GLAT_DECLARE_INT8(isa)    \

@@ -1,6 +1,8 @@
 // A projection or a feed-forward block, with its bias, activation, residual sum and norm. A block
 // of rows goes through all of them while it is in the L2 cache.
-#include "kernels/cpu/int8/crew.h"
+#include "kernels/cpu/activation.h"
+#include "kernels/cpu/int8/rounding.h"
+#include "kernels/cpu/int8/thread_team.h"
 #include "kernels/cpu/int8/tile.h"
 #include "kernels/cpu/moments.h"
 
@@ -29,8 +31,8 @@ class Block {
            rows * stride(a.first.outputs);
   }
 
-  Block(const Int8Layer& a, Crew crew, int64_t first, int64_t rows, float* scratch)
-      : a_(a), crew_(crew), first_(first), rows_(rows), lows_(scratch) {
+  Block(const Int8Layer& a, ThreadTeam team, int64_t first, int64_t rows, float* scratch)
+      : a_(a), team_(team), first_(first), rows_(rows), lows_(scratch) {
     steps_ = lows_ + in_strips(rows);
     bytes_ = reinterpret_cast<uint8_t*>(steps_ + in_strips(rows));
     inner_ = steps_ + in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4);
@@ -41,8 +43,10 @@ class Block {
     quantise({const_cast<float*>(a_.x) + first_ * inputs, inputs}, inputs);
     if (a_.first.strips) {
       const Matrix inner{inner_, stride(a_.first.outputs)};
-      multiply(a_.first, Ending::kRelu, inner);
-      quantise(inner, a_.first.outputs);
+      const bool plain = a_.activation == Activation::kRelu && !a_.gated;
+      multiply(a_.first, plain ? Ending::kRelu : Ending::kStore, inner);
+      if (!plain) activate(inner);
+      quantise(inner, a_.last.inputs);
     }
     const Matrix out{a_.out + first_ * outputs, outputs};
     if (!a_.stream) return multiply(a_.last, Ending::kStore, out);
@@ -52,28 +56,30 @@ class Block {
   }
 
  private:
+  // In place. A member goes on to quantise the same rows, so the team need not meet in between.
+  void activate(Matrix inner) const {
+    const int64_t width = a_.last.inputs;
+    const bool gated = a_.gated;
+    with_activation(a_.activation, [&](auto function) {
+      for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
+        float* row = inner[r];
+        each_vector(width, [&](int64_t i, int n) {
+          const Floats value = function(load(row + i, n)).value;
+          store(row + i, gated ? value * load(row + width + i, n) : value, n);
+        });
+      }
+    });
+  }
+
   // Each row on a grid of its own, so that a sentence never depends on its neighbours.
   void quantise(Matrix from, int64_t width) const {
-    constexpr float kLevels = (1 << kActivationBits) - 1;
-    for (int64_t r = crew_.begin(rows_); r < crew_.end(rows_); ++r) {
-      const float* row = from[r];
-      Floats least = splat(row[0]), most = least;
-      each_vector(width, [&](int64_t i, int n) {
-        const Floats v = load(row + i, n, row[0]);
-        least = min(least, v);
-        most = max(most, v);
-      });
-      const float low = -lane_max(-least), step = max((lane_max(most) - low) / kLevels, 1e-30f);
-      const float inverse = 1 / step;
+    for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
       uint8_t* to = bytes_ + r * in_strips(width);
-      each_vector(width, [&](int64_t i, int n) {
-        __builtin_prefetch(row + from.stride + i);
-        store(to + i, to_bytes((load(row + i, n, low) - low) * inverse));
-      });
-      lows_[r] = low;
-      steps_[r] = step;
+      const Grid grid = to_grid<kActivationBits>(from[r], width, from[r + 1], to);
+      lows_[r] = grid.low;
+      steps_[r] = grid.step;
     }
-    crew_.meet();
+    team_.meet();
   }
 
   // A panel stays in the cache for all the rows, while the next one is fetched.
@@ -81,9 +87,9 @@ class Block {
     const int64_t depth = in_strips(w.inputs), groups = ceil_div(rows_, kTileRows);
     const int64_t tiles = ceil_div(w.outputs, kPanel) * groups;
     const int64_t step = min<int64_t>(64, ceil_div(4 * kPanel, groups));
-    const int64_t begin = crew_.begin(tiles);
+    const int64_t begin = team_.begin(tiles);
     int64_t column = begin / groups * kPanel, group = begin % groups;
-    for (int64_t left = crew_.end(tiles) - begin; left > 0; --left) {
+    for (int64_t left = team_.end(tiles) - begin; left > 0; --left) {
       const int64_t row = group * kTileRows;
       const uintptr_t next = reinterpret_cast<uintptr_t>(w.strips) + (column + kPanel) * depth;
       const Ahead ahead{next + group * step * depth / 4, step};
@@ -100,7 +106,7 @@ class Block {
       group = 0;
       column += kPanel;
     }
-    crew_.meet();
+    team_.meet();
   }
 
   template <int kRows, int kVectors, bool kAdd>
@@ -139,9 +145,9 @@ class Block {
   void normalise(Matrix streams, Matrix out) const {
     const int64_t width = a_.last.outputs;
     const float *gain = a_.gain, *shift = a_.shift;
-    for (int64_t r = crew_.begin(rows_); r < crew_.end(rows_); ++r) {
+    for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
       const float* stream = streams[r];
-      const Moments m = moments(stream, width, a_.epsilon);
+      const Moments m = moments(stream, width, a_.norm);
       each_vector(width, [&](int64_t i, int n) {
         const Floats unit = (load(stream + i, n) - m.mean) * m.inverse_deviation;
         store(out[r] + i, fma(unit, load(gain + i, n), load(shift + i, n)), n);
@@ -150,7 +156,7 @@ class Block {
   }
 
   const Int8Layer& a_;
-  const Crew crew_;
+  const ThreadTeam team_;
   const int64_t first_, rows_;
   float *lows_, *steps_, *inner_;
   uint8_t* bytes_;
@@ -161,22 +167,23 @@ class Block {
 void int8_layer(const Int8Layer& a, int threads) {
   if (a.rows == 0) return;
   const int64_t weights = a.first.outputs * a.first.inputs + a.last.outputs * a.last.inputs;
-  threads = crew_size(threads, a.rows * weights);
+  threads = team_size(threads, a.rows * weights);
 
   // With few rows, reading the weights costs most: the threads share one block, and split those.
   if (a.rows <= threads * kBlockRows) {
     const Scratch scratch(Block::floats(a, a.rows));
-    return together(threads, [&](Crew crew) { Block(a, crew, 0, a.rows, scratch.data()).run(); });
+    return together(threads,
+                    [&](ThreadTeam team) { Block(a, team, 0, a.rows, scratch.data()).run(); });
   }
   const int64_t groups = ceil_div(a.rows, kTileRows), floats = Block::floats(a, kBlockRows);
   const int64_t blocks = ceil_div(a.rows, threads * kBlockRows) * threads;
   const Scratch scratch(threads * floats);
   int64_t next = 0;
-  together(threads, [&](Crew crew) {
+  together(threads, [&](ThreadTeam team) {
     for (int64_t b; (b = take_next(next)) < blocks;) {
       const int64_t first = groups * b / blocks * kTileRows;
       const int64_t end = min(a.rows, groups * (b + 1) / blocks * kTileRows);
-      Block(a, Crew{}, first, end - first, scratch.data() + crew.member * floats).run();
+      Block(a, ThreadTeam{}, first, end - first, scratch.data() + team.member * floats).run();
     }
   });
 }

@@ -5,7 +5,7 @@
 namespace glat::GLAT_ISA {
 
 // One of some threads that go through the stages of a job together.
-struct Crew {
+struct ThreadTeam {
   int member = 0, size = 1;
 
   // This member's share of [0, items).
@@ -21,16 +21,16 @@ struct Crew {
 // Fewer multiply-adds than this are done sooner than another thread wakes.
 constexpr int64_t kInt8Grain = 1 << 21;
 
-inline int crew_size(int threads, int64_t multiply_adds) {
+inline int team_size(int threads, int64_t multiply_adds) {
   return multiply_adds < kInt8Grain ? 1 : threads;
 }
 
-// Calls body(crew) on at most `threads` threads.
+// Calls body(team) on at most `threads` threads.
 template <class Body>
 void together(int threads, Body body) {
-  if (threads == 1) return body(Crew{});
+  if (threads == 1) return body(ThreadTeam{});
 #pragma omp parallel num_threads(threads)
-  body(Crew{omp_get_thread_num(), omp_get_num_threads()});
+  body(ThreadTeam{omp_get_thread_num(), omp_get_num_threads()});
 }
 
 inline int64_t take_next(int64_t& counter) {

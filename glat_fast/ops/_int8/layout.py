@@ -1,0 +1,18 @@
+"""Weights as bytes, in the layouts of kernels/cpu/int8/kernels.h."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Packed(NamedTuple):
+    outputs: int
+    inputs: int
+    strips: Tensor
+    terms: Tensor  # [3, outputs], padded: each output's scale, the sum of its weights, its bias
+
+
+class Words(NamedTuple):
+    rows: Tensor  # [V, D], padded
+    grids: Tensor  # [2, V]: each word's low and step
+    bias: Tensor | None = None  # [V]

@@ -1,0 +1,56 @@
+// Rounds rows of floats to bytes.
+#pragma once
+
+#include "kernels/cpu/int8/tile.h"
+
+namespace glat::GLAT_ISA {
+
+constexpr float kLeastStep = 1e-30f;  // for a row whose values are all alike
+
+// A byte stands for low + step * byte.
+struct Grid {
+  float low, step;
+};
+
+// Writes whole vectors of bytes, padded with zeros. Meanwhile the row at `next` is fetched.
+template <int kBits>
+inline Grid to_grid(const float* row, int64_t width, const float* next, uint8_t* to) {
+  constexpr float kLevels = (1 << kBits) - 1;
+  Floats least = splat(row[0]), most = least;
+  each_vector(width, [&](int64_t i, int n) {
+    const Floats v = load(row + i, n, row[0]);
+    least = min(least, v);
+    most = max(most, v);
+  });
+  const float low = -lane_max(-least), step = max((lane_max(most) - low) / kLevels, kLeastStep);
+  const float inverse = 1 / step;
+  each_vector(width, [&](int64_t i, int n) {
+    __builtin_prefetch(next + i);
+    store(to + i, to_bytes((load(row + i, n, low) - low) * inverse));
+  });
+  return {low, step};
+}
+
+// Rounds a row times `inverse` to signed bytes, as one column of a strip. Returns their sum.
+inline float to_column(const float* row, int64_t width, float inverse, int8_t* to) {
+  Floats sum{};
+  each_vector(width, [&](int64_t i, int n) {
+    const Floats scaled = load(row + i, n) * inverse;
+    sum += (scaled + 12582912.f) - 12582912.f;
+    int32_t fours[kLanes / 4];
+    store(fours, to_bytes(scaled));
+    for (int j = 0; j < kLanes / 4; ++j) store(to + (i + 4 * j) * kStrip, fours[j]);
+  });
+  return lane_sum(sum);
+}
+
+// The scale at which the row's largest size is the largest signed integer of kBits.
+template <int kBits>
+inline float signed_scale(const float* row, int64_t width) {
+  constexpr float kLevels = (1 << (kBits - 1)) - 1;
+  Floats most{};
+  each_vector(width, [&](int64_t i, int n) { most = max(most, abs(load(row + i, n))); });
+  return max(lane_max(most) / kLevels, kLeastStep);
+}
+
+}  // namespace glat::GLAT_ISA
