@@ -40,8 +40,12 @@ def resolve_devices(names: str | None) -> list[torch.device]:
     return devices
 
 
-def resolve_precision(name: str | None, device: torch.device, translating: bool = False) -> str:
+def resolve_precision(
+    name: str | None, device: torch.device, translating: bool = False, fits_fp16: bool = True
+) -> str:
     """By default the fastest that the hardware has. int8 is only for translating on a CPU."""
+    if name == "fp16" and not fits_fp16:
+        raise UserError("this model's values overflow in fp16, as T5's do: choose bf16 or fp32")
     int8_allowed = translating and device.type == "cpu"
     if name == "int8" and not int8_allowed:
         raise UserError("int8 is for translating on a CPU: choose fp32, bf16 or fp16")
@@ -52,5 +56,6 @@ def resolve_precision(name: str | None, device: torch.device, translating: bool 
     if int8_allowed and _C.isa() != "portable" and choose(device) == "native":
         return "int8"
     if device.type == "cuda":
-        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+        older = "fp16" if fits_fp16 else "fp32"
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else older
     return "bf16" if device.type == "cpu" and CPU_HAS_BF16 else "fp32"

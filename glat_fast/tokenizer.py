@@ -15,21 +15,27 @@ from glat_fast.errors import UserError
 log = logging.getLogger(__name__)
 
 MAX_TRAINING_LINES = 2_000_000
+LANGUAGE_TAG = re.compile(r">>\w+<<")
 _THREADED_LINES = 16  # SentencePiece starts new threads for every list
 
 
 class Tokenizer:
-    def __init__(self, proto: bytes) -> None:
-        self.proto = proto
-        self._pieces = sentencepiece.SentencePieceProcessor()
-        self._pieces.LoadFromSerializedProto(proto)
+    """With a `target_proto`, the two languages are cut differently, into the same ids."""
+
+    def __init__(self, proto: bytes, target_proto: bytes | None = None) -> None:
+        self.proto, self.target_proto = proto, target_proto
+        self._pieces = _processor(proto)
+        self._targets = self._pieces if target_proto is None else _processor(target_proto)
+        if self._targets.get_piece_size() != len(self):
+            raise ValueError("the two languages have different numbers of pieces")
 
     @classmethod
-    def load(cls, path: Path) -> "Tokenizer":
+    def load(cls, path: Path, target: Path | None = None) -> "Tokenizer":
         try:
-            return cls(path.read_bytes())
+            return cls(path.read_bytes(), None if target is None else target.read_bytes())
         except (RuntimeError, ValueError):
-            raise UserError(f"{path} is not a SentencePiece model") from None
+            names = path if target is None else f"{path} or {target.name}"
+            raise UserError(f"{names} is not a SentencePiece model") from None
 
     @classmethod
     def train(cls, lines: Iterable[str], size: int) -> "Tokenizer":
@@ -70,14 +76,36 @@ class Tokenizer:
         return self._pieces.id_to_piece(list(range(len(self))))
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        if len(lines) < _THREADED_LINES:
-            return [self._pieces.encode(line) for line in lines]
-        return self._pieces.encode(lines, num_threads=torch.get_num_threads())
+        """Sources. One may begin with a multilingual model's tag, such as >>deu<<."""
+        if self.target_proto is None:
+            return _encode(self._pieces, lines)
+        tags, texts = zip(*map(self._tagged, lines), strict=True) if lines else ((), ())
+        return [tag + ids for tag, ids in zip(tags, _encode(self._pieces, [*texts]), strict=True)]
+
+    def encode_targets(self, lines: list[str]) -> list[list[int]]:
+        return _encode(self._targets, lines)
 
     def decode(self, rows: list[list[int]]) -> list[str]:
         """A line for each row: every run of white space, line breaks included, becomes a space."""
         if len(rows) < _THREADED_LINES:
-            texts = [self._pieces.decode(ids) for ids in rows]
+            texts = [self._targets.decode(ids) for ids in rows]
         else:
-            texts = self._pieces.decode(rows, num_threads=torch.get_num_threads())
+            texts = self._targets.decode(rows, num_threads=torch.get_num_threads())
         return [" ".join(text.split()) for text in texts]
+
+    def _tagged(self, line: str) -> tuple[list[int], str]:
+        if (match := LANGUAGE_TAG.match(line)) is None:
+            return [], line
+        return [self._pieces.piece_to_id(match[0])], line[match.end() :]
+
+
+def _processor(proto: bytes) -> sentencepiece.SentencePieceProcessor:
+    processor = sentencepiece.SentencePieceProcessor()
+    processor.LoadFromSerializedProto(proto)
+    return processor
+
+
+def _encode(pieces: sentencepiece.SentencePieceProcessor, lines: list[str]) -> list[list[int]]:
+    if len(lines) < _THREADED_LINES:
+        return [pieces.encode(line) for line in lines]
+    return pieces.encode(lines, num_threads=torch.get_num_threads())

@@ -1,5 +1,6 @@
 """Our side of the comparison: untrained `base` models, and the arithmetic that they do."""
 
+import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -31,36 +32,37 @@ class Ours:
         torch.set_num_threads(cores)
         self._translator = Translator.load(folder, "cpu", "int8")
         self.translate = self._translator.translate
-        self._model: Any = self._translator._runner.model
+        self._model: Any = self._translator.model
         if self._model.config.ctc:
             return
-        sources = self._translator._tokenizer.encode(list(lengths))
+        sources = self._model.tokenizer.encode(list(lengths))
         wanted = {tuple(ids): n for ids, n in zip(sources, lengths.values(), strict=True)}
-        predict = self._model._sizes
+        self._model.architecture = copy.copy(self._model.architecture)
+        predict = self._model.architecture.sizes
 
-        def sizes(source: Any) -> torch.Tensor:
-            predict(source)
+        def sizes(net: Any, source: Any) -> torch.Tensor:
+            predict(net, source)
             rows = zip(source.ids.tolist(), source.lengths.tolist(), strict=True)
             given = torch.tensor([wanted.get(tuple(ids[:n]), n) for ids, n in rows])
             return given.clamp(1, self._model.config.max_positions)
 
-        vars(self._model).update(_sizes=sizes)
+        self._model.architecture.sizes = sizes
 
     def multiply_adds(self, lines: list[str]) -> int:
         """In the int8 products, for real tokens only. Attention's own sums are not counted."""
-        config, words, total = self._model.config, self._model.vocabulary.lists, 0
+        config, words, total = self._model.config, self._model.vocabulary.exact, 0
         width, feed = config.width, 2 * config.width * config.feed_forward
         token = config.encoder_layers * (4 * width**2 + feed) + config.decoder_layers * 2 * width**2
         frame = config.decoder_layers * (6 * width**2 + feed)
 
         def count(module: Any, args: tuple[Any, ...]) -> None:
             nonlocal total
-            _, _, out, source = args
+            _, _, rows, source = args
             open_words = words.size
             if words.common is not None:
                 open_words = len(words.common) + (words.own(source) >= 0).sum(1)
             total += int((source >= 0).sum() * token)
-            total += int((out.lengths * (frame + open_words * width)).sum())
+            total += int((rows.lengths * (frame + open_words * width)).sum())
 
         with self._model.vocabulary.register_forward_pre_hook(count):
             self.translate(lines)

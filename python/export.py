@@ -6,13 +6,14 @@ from typing import Any
 from ctranslate2.specs import TransformerSpec
 from peer import END
 
-from glat_fast.model import folder
+from glat_fast import GLAT
 
 
 def to_ctranslate2(source: Path, out: Path) -> None:
     """The weights stay in fp32: CTranslate2 rounds them at load if asked for int8."""
-    model, tokenizer = folder.load(source)
-    config = model.requires_grad_(False).config
+    model = GLAT.load(source).requires_grad_(False)
+    config, tokenizer = model.config, model.tokenizer
+    assert tokenizer is not None
     spec = TransformerSpec.from_config((config.encoder_layers, config.decoder_layers), config.heads)
     for part in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
         part.weight = model.embedding.numpy()

@@ -13,7 +13,7 @@ from glat_fast.bench.cases import Cases
 from glat_fast.bench.measure import Work
 from glat_fast.bench.shapes import BASE
 from glat_fast.model.config import PRESETS
-from glat_fast.model.objectives import Objective
+from glat_fast.model.objective import Objective
 from glat_fast.ops.linear_argmax.native import TILE_ELEMENTS, TILE_ROWS
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks

@@ -8,8 +8,9 @@ from harness import assert_near, ids
 import glat_fast
 from glat_fast import GLAT, GLATConfig
 from glat_fast.model.config import ARCHS, PRESETS
-from glat_fast.model.objectives import Objective, sums
-from glat_fast.model.packing import PAD, left_aligned, soft_copy, uniform_copy
+from glat_fast.model.copying import soft_copy, uniform_copy
+from glat_fast.model.objective import Objective
+from glat_fast.model.packing import PAD, left_aligned
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
 
@@ -50,8 +51,10 @@ def test_soft_copy_gives_the_same_bits_beside_a_longer_sentence(size):
     sources[0, size:] = PAD
 
     def copied(rows):
-        source = model._encode(rows)._replace(encoded=encoded)
-        return model._copy(source, model._packing(model._sizes(source)))[0, : 2 * size + 2]
+        source = model.encode(rows)._replace(encoded=encoded)
+        return model.copier(source, model.packing(SMALL.positions(source.lengths)))[
+            0, : 2 * size + 2
+        ]
 
     assert torch.equal(copied(sources), copied(sources[:1]))
 
@@ -61,9 +64,9 @@ def test_soft_copy_in_translation_is_that_of_training():
     sources = torch.randint(30, (4, 40)).masked_fill(
         torch.arange(40) >= ids([[1], [3], [40], [17]]), PAD
     )
-    source, out = model._encode(sources), model._packing(ids([5, 1, 23, 60]))
-    dense = out.pack(model.train()._copy(source, out))
-    assert_near(out.pack(model.eval()._copy(source, out)), dense)
+    source, out = model.encode(sources), model.packing(ids([5, 1, 23, 60]))
+    dense = out.pack(model.train().copier(source, out))
+    assert_near(out.pack(model.eval().copier(source, out)), dense)
 
 
 def test_the_presets_keep_their_shapes():
@@ -162,15 +165,15 @@ def test_half_precision_gradients_are_summed_in_fp32():
 def test_the_passes_may_share_their_dropout(shared):
     model, seen = GLAT(replace(SMALL, dropout=0.3)), []
     model.decoder.register_forward_hook(lambda module, args, hidden: seen.append(hidden))
-    sums(model, *batch(), Objective(ratio=0, share_dropout=shared))
+    model.sums(*batch(), Objective(ratio=0, share_dropout=shared))
     assert torch.equal(*seen) == shared
 
 
 def test_mask_predict_hides_each_number_of_words_as_often(monkeypatch):
     model, seen = GLAT(replace(SMALL, arch="mask-predict")), []
-    embed = model._embed
-    monkeypatch.setattr(model, "_embed", lambda words: seen.append(words) or embed(words))
-    result = sums(model, *torch.randint(30, (2, 2000, 4)), Objective())
+    embed = model.embed
+    monkeypatch.setattr(model, "embed", lambda words: seen.append(words) or embed(words))
+    result = model.sums(*torch.randint(30, (2, 2000, 4)), Objective())
     hidden = (seen[-1] == model.marker).sum(1)
     assert result.scored == hidden.sum()
     assert hidden.bincount().tolist() == pytest.approx([0, 500, 500, 500, 500], rel=0.16)

@@ -7,8 +7,8 @@ import torch
 from harness import assert_near, ids
 
 from glat_fast import GLAT, GLATConfig, backend
-from glat_fast.model import autoregressive, parallel
-from glat_fast.model.backbone import MAX_LENGTH_GAP
+from glat_fast.model.archs import autoregressive
+from glat_fast.model.archs.length import MAX_LENGTH_GAP, length_scores, likeliest_lengths
 from glat_fast.model.packing import PAD
 
 SOURCES = [[1, 0, 2, 2], [2], [0, 1, 1]]
@@ -32,9 +32,9 @@ def translated(model, **search):
 
 def log_probs(model, source, inputs=None, length=None):
     """Of each position, given its input word, or else the copied source."""
-    context, out = model._encode(ids([source])), model._packing(ids([length or len(inputs)]))
-    x = model._copy(context, out) if inputs is None else model._embed(ids([inputs]))
-    logits = model._decode(x, out, context) @ model.embedding.T
+    context, out = model.encode(ids([source])), model.packing(ids([length or len(inputs)]))
+    x = model.copier(context, out) if inputs is None else model.embed(ids([inputs]))
+    logits = model.decode(x, out, context) @ model.embedding.T
     return logits[:, : model.vocabulary.size].log_softmax(1)
 
 
@@ -46,7 +46,7 @@ def mean_log_prob(model, source, words):
 
 
 def likeliest(model, source, count):
-    scores = model._length_scores(model._encode(ids([source])))[0]
+    scores = length_scores(model, model.encode(ids([source])))[0]
     return sorted(range(1, 9), key=lambda n: -scores[n - len(source) + MAX_LENGTH_GAP])[:count]
 
 
@@ -138,7 +138,7 @@ def test_mask_predict_does_the_least_sure_again(passes):
 
 def test_more_lengths_than_fit_are_repeated():
     model = network("nat", max_positions=5)
-    out = parallel.likeliest_lengths(model, model._encode(ids([[1]])), 7, 5)
+    out = likeliest_lengths(model, model.encode(ids([[1]])), 7, 5)
     assert set(out.lengths.tolist()) == {1, 2, 3, 4, 5}
 
 

@@ -7,6 +7,7 @@ import typer
 
 from glat_fast.cli.bench import bench
 from glat_fast.cli.console import ConsoleHandler
+from glat_fast.cli.convert import convert
 from glat_fast.cli.distill import distill
 from glat_fast.cli.evaluate import evaluate
 from glat_fast.cli.info import info
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (translate, train, evaluate, distill, bench, info):
+for _command in (translate, convert, train, evaluate, distill, bench, info):
     app.command()(_command)
 
 

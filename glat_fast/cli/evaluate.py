@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import options
+from glat_fast.model.search import Search
 from glat_fast.reading import read_pairs
 
 
@@ -14,6 +15,7 @@ def evaluate(
     ref: Annotated[Path, Option(metavar="FILE", help="Its reference translation.")],
     model: options.Model = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    prefix: options.Prefix = None,
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
@@ -28,18 +30,14 @@ def evaluate(
     """Score a model: sacreBLEU, chrF and sentences a second."""
     sources, references = read_pairs(src, ref, encoding)
     from glat_fast.translation import scoring
-    from glat_fast.translation.translator import Translator
+    from glat_fast.translation.translator import Asked, Translator
 
     options.use_threads(threads)
-    translator = Translator.load(model, device, precision, shortlist=shortlist)
-    translate = partial(
-        translator.translate,
-        lengths=lengths,
-        reranker=reranker and Translator.load(reranker, device, precision),
-        batch_tokens=batch_tokens,
-        iterations=iterations,
-        beam=beam,
-    )
+    translator = Translator.load(model, device, precision, shortlist=shortlist, prefix=prefix)
+    search = Search(lengths, reranker, iterations, beam)
+    search.check(translator.model.config)
+    opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
+    translate = partial(translator.run, search=opened, batch_tokens=batch_tokens)
     report = scoring.evaluate(translate, sources, references)
     if as_json:
         print(json.dumps(report))

@@ -42,13 +42,13 @@ def run(
     from glat_fast.translation.output import Record, open_output, refuse_overwriting
     from glat_fast.translation.schedule import translations
     from glat_fast.translation.windows import windows
-    from glat_fast.translation.workers import open_lanes
+    from glat_fast.translation.workers import open_engines
 
     refuse_overwriting(source, output)
     devices = hardware.resolve_devices(device)
     typed = source is None and sys.stdin.isatty()
     on_screen = typed or (output is None and sys.stdout.isatty())
-    with open_lanes(plan.engine, devices) as lanes:
+    with open_engines(plan.engine, devices) as engines:
         total, digest = reader.survey() or (None, None)
         job = Record(plan.identity() if output else "", digest)
         with (
@@ -57,7 +57,7 @@ def run(
         ):
             parts = windows(lines, plan.window_lines(devices[0]), out.lines + 1)
             try:
-                for done in translations(lanes, parts):
+                for done in translations(engines, parts):
                     out.write(done)
                     count(len(done))
             except BrokenPipeError:

@@ -1,12 +1,25 @@
 """The options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 Model = Annotated[
-    Path | None, Option(metavar="DIR", help="A model folder. [default: the bundled English-German]")
+    str | None,
+    Option(
+        metavar="NAME|DIR",
+        help="A model folder, or a T5 or Marian model's folder or hub name. "
+        "[default: the bundled English-German]",
+    ),
+]
+Prefix = Annotated[
+    str | None,
+    Option(
+        metavar="TEXT",
+        help="Goes before each sentence: a T5 task, or a tag such as >>deu<<. "
+        "[default: the model's own; for T5, the first translation task in its config]",
+    ),
 ]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. [default: a GPU if there is one]")
@@ -37,8 +50,10 @@ Lengths = Annotated[
     int, Option(min=1, metavar="M", help="Decode this many lengths, and pick one. Not with CTC.")
 ]
 Reranker = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="An autoregressive model that picks. [default: the model itself]"),
+    str | None,
+    Option(
+        metavar="NAME|DIR", help="An autoregressive model that picks. [default: the model itself]"
+    ),
 ]
 Iterations = Annotated[
     int | None, Option(min=1, metavar="N", help="Mask-Predict's passes. [default: 10]")
@@ -46,6 +61,55 @@ Iterations = Annotated[
 Beam = Annotated[int, Option(min=1, metavar="N", help="For an autoregressive model; 1 is greedy.")]
 Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
+
+# Of a training run:
+Out = Annotated[Path, Option(metavar="DIR", help="The model folder to write.")]
+ValidSource = Annotated[
+    Path | None, Option(metavar="FILE", help="Held-out text, whose BLEU picks the model to keep.")
+]
+ResumeRun = Annotated[
+    bool, Option("--resume", help="Go on with the run in --out, under its own settings.")
+]
+Steps = Annotated[
+    int | None, Option(min=0, metavar="N", help="Updates in all; 0 writes an untrained model.")
+]
+Minutes = Annotated[float | None, Option(metavar="M", help="Train for this long instead.")]
+Seed = Annotated[int | None, Option(min=0, max=2**63 - 1, metavar="N", help="[default: 1]")]
+Rate = Annotated[
+    float | None,
+    Option(metavar="X", help="The peak learning rate; for pretrained weights, over their size."),
+]
+Upsampling = Annotated[
+    float | None, Option(metavar="X", help="CTC's frames for each source token, from 1 to 2.")
+]
+ShortlistSize = Annotated[
+    int | None,
+    Option(min=0, metavar="N", help="Translate with N common pieces and each sentence's own."),
+]
+Thaw = Annotated[
+    int | None,
+    Option(
+        min=0,
+        metavar="N",
+        help="Freeze the embedding, and the encoder but for its top N layers. "
+        "[default: 0 for a converted model, and else nothing is frozen]",
+    ),
+]
+BigramFrom = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="The share of the run that CTC has, before the bigram loss."),
+]
+GlanceRatio = Annotated[
+    str | None,
+    Option(metavar="A[:B]", help="Positions revealed for each error. [default: 0.5:0.3]"),
+]
+GlanceUntil = Annotated[
+    float | None, Option(metavar="SHARE", help="The share of the run that glances.")
+]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def use_threads(threads: int | None) -> None:

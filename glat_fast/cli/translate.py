@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import job, options
+from glat_fast.model.search import Search
 from glat_fast.reading import open_lines
 
 
@@ -19,6 +20,7 @@ def translate(
         ),
     ] = None,
     resume: options.Resume = False,
+    prefix: options.Prefix = None,
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
@@ -41,9 +43,7 @@ def translate(
             precision=precision,
             batch_tokens=batch_tokens,
             shortlist=shortlist,
-            lengths=lengths,
-            reranker=reranker,
-            iterations=iterations,
-            beam=beam,
+            prefix=prefix,
+            search=Search(lengths, reranker, iterations, beam),
         )
         job.run(plan, device, reader, source, output, resume)

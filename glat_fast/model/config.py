@@ -1,16 +1,20 @@
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from glat_fast.errors import UserError
+from glat_fast.model import archs
+from glat_fast.model.form import LayerForm
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from glat_fast.model.archs.base import Architecture
+
 _Counts = TypeVar("_Counts", int, "Tensor")
 
-ARCHS = ("glat-ctc", "glat", "ctc", "nat", "mask-predict", "at")
-COPIES = ("uniform", "soft")
-_NOT_COUNTS = ("arch", "dropout", "upsampling", "copy")
+ARCHS = tuple(archs.TABLE)
+COPIES = ("uniform", "soft", "projected")
+_SIZES = ("vocab_size", "width", "feed_forward", "heads", "encoder_layers", "decoder_layers")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +33,21 @@ class GLATConfig:
     upsampling: float = 2.0  # CTC's frames for each source position
     shortlist: int = 0  # the pieces open to every sentence, besides its own candidates; 0 for all
     copy: str = "uniform"  # how the encoder's output is stretched into a one-pass decoder's input
+    form: LayerForm = field(default_factory=LayerForm)
+    prefix: tuple[int, ...] = ()  # ids that the encoder reads before every source
+    # By default the network's own id, which is always CTC's blank, does these two jobs as well.
+    start_id: int | None = None  # an autoregressive decoder's first input
+    end_id: int | None = None  # ends a source, and an autoregressive target
+    suppressed: tuple[int, ...] = ()  # ids that no search writes
 
     def __post_init__(self) -> None:
         if self.arch not in ARCHS:
             raise UserError(f"arch must be one of {', '.join(ARCHS)}, not {self.arch!r}")
         if self.copy not in COPIES:
             raise UserError(f"copy must be one of {', '.join(COPIES)}, not {self.copy!r}")
-        for name, value in vars(self).items():
-            least = 0 if name == "shortlist" else 1
-            if name not in _NOT_COUNTS and not (isinstance(value, int) and value >= least):
+        for name in (*_SIZES, "max_positions", "shortlist"):
+            value, least = getattr(self, name), 0 if name == "shortlist" else 1
+            if not (isinstance(value, int) and value >= least):
                 raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
         if not 1 <= self.upsampling <= 2:
             raise UserError(f"upsampling must lie between 1 and 2, not {self.upsampling}")
@@ -46,38 +56,46 @@ class GLATConfig:
                 f"a shortlist of {self.shortlist} is not shorter than "
                 f"the vocabulary of {self.vocab_size}"
             )
-        if self.width % self.heads or self.width % 2:
+        if (self.width % self.heads and not self.form.head_width) or self.width % 2:
             raise UserError(f"width ({self.width}) must be even, and a multiple of heads")
         if not 4 <= self.max_positions <= 4096:
             raise UserError(f"max_positions must lie between 4 and 4096, not {self.max_positions}")
         if not 0 <= self.dropout < 1:
             raise UserError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+        for value in (*self.prefix, *self.suppressed, self.start_id or 0, self.end_id or 0):
+            if not (isinstance(value, int) and 0 <= value < self.vocab_size):
+                raise UserError(f"the id {value!r} is outside the vocabulary of {self.vocab_size}")
+        if len(self.prefix) > self.max_positions - 2:
+            raise UserError("the prefix leaves no room for a sentence")
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "GLATConfig":
+        """From what JSON makes of `asdict(config)`."""
+        ids = {name: tuple(fields.get(name, ())) for name in ("prefix", "suppressed")}
+        return cls(**fields | ids | {"form": LayerForm(**fields.get("form", {}))})
+
+    @property
+    def architecture(self) -> "Architecture":
+        return archs.named(self.arch)
 
     @property
     def ctc(self) -> bool:
-        return self.arch in ("glat-ctc", "ctc")
+        """Whether the decoder writes frames, more than the source has tokens."""
+        return self.architecture.upsamples
 
     @property
-    def _glances(self) -> bool:
-        return self.arch in ("glat-ctc", "glat")
+    def attention_width(self) -> int:
+        return self.heads * self.form.head_width if self.form.head_width else self.width
 
     @property
-    def _one_pass(self) -> bool:
-        return self.arch not in ("mask-predict", "at")
-
-    @property
-    def _predicts_length(self) -> bool:
-        """The others write the marker: as CTC's blank, or to end a sentence."""
-        return self.arch in ("glat", "nat", "mask-predict")
-
-    @property
-    def _max_target(self) -> int:
-        return self.max_positions - (self.arch == "at")
+    def max_target(self) -> int:
+        return self.architecture.max_target(self)
 
     @property
     def max_source(self) -> int:
-        """The most tokens in a source, which also gets an end marker."""
-        return 100 * self.max_positions // self._percent - 1
+        """The most tokens in a source, which also gets the prefix and an end marker."""
+        by_decoder = 100 * self.max_positions // self._percent
+        return min(by_decoder, self.max_positions - len(self.prefix)) - 1
 
     @property
     def _percent(self) -> int:

@@ -1,35 +1,64 @@
-"""The model folder: config.json, model.safetensors and tokenizer.model. Loading runs no code."""
+"""The model folder: config.json, safetensors and SentencePiece files. Loading runs no code."""
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
-from safetensors import SafetensorError
-from torch import Tensor
 
 from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
+from glat_fast.model import storage
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.network import GLAT
+from glat_fast.model.parts import Parts
 from glat_fast.tokenizer import Tokenizer
 
-FORMAT_VERSION = 2  # 1 lacks `copy`, and its default is what those models do
+# 1 lacks `copy`. 2 lacks `form`, the special ids and `extra_files`, and has only fp32 weights. The
+# defaults are what those models do.
+FORMAT_VERSION = 3
 CONFIG, WEIGHTS, TOKENIZER = FILES = "config.json", "model.safetensors", "tokenizer.model"
+FROZEN, TARGET_TOKENIZER = EXTRA_FILES = "frozen.safetensors", "target.model"
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
-def save(
-    folder: Path, config: GLATConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
-) -> None:
-    """The config comes last, so a folder that has one is whole."""
-    write_atomically(folder / TOKENIZER, tokenizer.proto)
-    write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
-    fields = {"format_version": FORMAT_VERSION, **asdict(config)}
-    write_atomically(folder / CONFIG, (json.dumps(fields, indent=2) + "\n").encode())
+def save(folder: Path, parts: Parts, frozen: Collection[str] = ()) -> None:
+    """The `frozen` weights get a file of their own. The config comes last: it marks a whole folder.
+
+    A file that would not change is not written again.
+    """
+    groups: dict[str, storage.Weights] = {WEIGHTS: {}}
+    for name, weight in parts.weights.items():
+        groups.setdefault(FROZEN if name in frozen else WEIGHTS, {})[name] = weight.contiguous()
+    files = {
+        name: safetensors.torch.save(storage.compact(weights) if parts.compact else weights)
+        for name, weights in groups.items()
+    }
+    if parts.tokenizer is not None:
+        files[TOKENIZER] = parts.tokenizer.proto
+        if parts.tokenizer.target_proto is not None:
+            files[TARGET_TOKENIZER] = parts.tokenizer.target_proto
+    extra = [name for name in EXTRA_FILES if name in files]
+    fields = {"format_version": FORMAT_VERSION, **asdict(parts.config), "extra_files": extra}
+    files[CONFIG] = (json.dumps(fields, indent=2) + "\n").encode()
+    for name, data in files.items():
+        if not ((folder / name).is_file() and (folder / name).read_bytes() == data):
+            write_atomically(folder / name, data)
+    for name in set(EXTRA_FILES) - files.keys():
+        (folder / name).unlink(missing_ok=True)
+
+
+def save_model(model: GLAT, folder: Path, tokenizer_path: Path | None) -> None:
+    tokenizer = model.tokenizer if tokenizer_path is None else Tokenizer.load(tokenizer_path)
+    _check_size(tokenizer, model.config, tokenizer_path or "the tokenizer")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not is_ours(folder):
+        raise UserError(f"{folder} holds a Hugging Face model: choose another folder")
+    weights = storage.expand({name: x.cpu() for name, x in model.state_dict().items()})
+    save(folder, Parts(model.config, weights, tokenizer))
 
 
 def is_ours(folder: Path) -> bool:
@@ -38,47 +67,39 @@ def is_ours(folder: Path) -> bool:
     return folder.is_dir() and not (config.is_file() and b'"model_type"' in config.read_bytes())
 
 
-def load_config(folder: Path) -> GLATConfig:
-    if not folder.is_dir():
-        raise UserError(f"there is no model folder at {folder}")
-    for name in FILES:
-        if not (folder / name).is_file():
-            raise UserError(f"{folder} is not a model folder: it has no {name}")
+def read_config(folder: Path) -> tuple[GLATConfig, list[str]]:
+    """Also which of EXTRA_FILES the model has."""
+    _need(folder, CONFIG)
     try:
         fields = json.loads((folder / CONFIG).read_bytes())
         check_version(fields, FORMAT_VERSION)
-        return GLATConfig(**fields)
+        extra = fields.pop("extra_files", [])
+        if unknown := set(extra) - set(EXTRA_FILES):
+            raise ValueError(f"a model has no file called {unknown.pop()}")
+        return GLATConfig.from_json(fields), extra
     except (ValueError, TypeError) as error:
         raise UserError(f"cannot read {folder / CONFIG}: {error}") from None
 
 
-def load(folder: Path) -> tuple[GLAT, Tokenizer]:
-    """The network, on the CPU in fp32, and its tokenizer."""
-    config, tokenizer = load_config(folder), Tokenizer.load(folder / TOKENIZER)
-    if len(tokenizer) != config.vocab_size:
-        raise UserError(
-            f"{folder / TOKENIZER} has {len(tokenizer)} pieces, "
-            f"but the model was trained with {config.vocab_size}"
-        )
-    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
-        model = GLAT(config)
-    try:
-        model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
-    except SafetensorError as error:
-        raise UserError(f"cannot read {folder / WEIGHTS}: {error}") from None
-    except RuntimeError:
-        raise UserError(
-            f"{folder / WEIGHTS} does not hold the network that {CONFIG} describes"
-        ) from None
-    if any(ids.max() >= model.vocabulary.size for ids in model.vocabulary.buffers()):
-        raise UserError(f"the shortlist in {folder / WEIGHTS} has ids outside the vocabulary")
-    return model, tokenizer
+def read(folder: Path, needs_tokenizer: bool = True) -> Parts:
+    config, extra = read_config(folder)
+    _need(folder, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *extra)
+    tokenizer = None
+    if (folder / TOKENIZER).is_file():
+        target = folder / TARGET_TOKENIZER if TARGET_TOKENIZER in extra else None
+        tokenizer = Tokenizer.load(folder / TOKENIZER, target)
+    _check_size(tokenizer, config, folder / TOKENIZER)
+    stored = storage.read(folder / WEIGHTS)
+    if FROZEN in extra:
+        stored |= storage.read(folder / FROZEN)
+    parts = Parts(config, storage.expand(stored), tokenizer, storage.is_compact(stored))
+    return parts.check(folder / WEIGHTS)
 
 
 def digest(folder: Path) -> str:
     """Identifies a model, wherever its folder is."""
     total = hashlib.sha256()
-    for name in FILES:
+    for name in (*FILES, *read_config(folder)[1]):
         with (folder / name).open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
@@ -91,3 +112,17 @@ def check_version(fields: Any, newest: int) -> None:
         raise UserError("it has no format_version, so glat-fast did not write it")
     if version > newest:
         raise UserError(f"its format is {version}, and this release reads up to {newest}: upgrade")
+
+
+def _need(folder: Path, *names: str) -> None:
+    for name in names:
+        if not (folder / name).is_file():
+            raise UserError(f"{folder} is not a model folder: it has no {name}")
+
+
+def _check_size(tokenizer: Tokenizer | None, config: GLATConfig, name: object) -> None:
+    if tokenizer is not None and len(tokenizer) != config.vocab_size:
+        raise UserError(
+            f"{name} has {len(tokenizer)} pieces, "
+            f"but the model was trained with {config.vocab_size}"
+        )

@@ -1,6 +1,7 @@
 """Swaps a trained network's products for int8 ones. The network still decides what runs when."""
 
 import threading
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,18 +17,26 @@ from glat_fast.ops._int8.packing import pack, pack_words
 @torch.no_grad()
 def quantise(model: GLAT) -> None:
     """In place, for a model on the CPU in fp32. Afterwards it can only translate."""
-    shared = _Buffer()  # attention has read one projection before the next is made
-    for parent in list(model.modules()):
-        for name, child in list(parent.named_children()):
-            if isinstance(child, Attention):
-                child.add_module("project", _Projection(child.project, shared))
-                child.add_module("norm", _Branch(None, child.out, child.norm))
-                child.add_module("out", nn.Identity())
-            elif isinstance(child, FeedForward):
-                parent.add_module(name, _FeedForward(child))
-            elif parent is model.decoder.recall and isinstance(child, nn.Linear):
-                parent.add_module(name, _Projection(child, _Buffer()))
+    decoder, shared = model.decoder, _Buffer()
+    _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, shared)
+    _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, shared)
+    for index, (cross, memory) in enumerate(zip(decoder.cross, decoder.recall, strict=True)):
+        _swap_attention(cross, shared)
+        decoder.recall[index] = _Projection(memory, _Buffer())
+    if model.config.copy == "projected":
+        model.copier.add_module("project", _Projection(model.copier.project, shared))
     model.add_module("vocabulary", _Vocabulary(model.vocabulary, model.embedding))
+
+
+@torch.no_grad()
+def quantise_frozen(model: GLAT, layers: int, dtype: torch.dtype) -> None:
+    """Only the encoder's first `layers`, which need no gradient. The rest will run in `dtype`."""
+    encoder = model.encoder
+    _swap_blocks(encoder.attend, encoder.feed, layers, _Buffer())
+    if dtype != torch.float32:
+        encoder.norm.register_forward_hook(lambda _, __, pair: (pair[0], pair[1].float()))
+        last = encoder.feed[layers - 1]
+        last.register_forward_hook(lambda _, __, pair: (pair[0], pair[1].to(dtype)))
 
 
 class _Buffer(threading.local):
@@ -42,10 +51,24 @@ class _Buffer(threading.local):
         return self._floats.as_strided((rows, width), (width, 1))
 
 
+def _swap_blocks(attend: nn.ModuleList, feed: nn.ModuleList, layers: int, shared: _Buffer) -> None:
+    for index in range(layers):
+        _swap_attention(attend[index], shared)
+        feed[index] = _FeedForward(feed[index])
+
+
+def _swap_attention(block: Any, shared: _Buffer) -> None:
+    """Attention has read one projection before the next is made, so all can share a buffer."""
+    assert isinstance(block, Attention)
+    block.add_module("project", _Projection(block.project, shared))
+    block.add_module("norm", _Branch(None, block.out, block.norm))
+    block.add_module("out", nn.Identity())
+
+
 class _Projection(nn.Module):
-    def __init__(self, linear: nn.Linear, buffer: _Buffer) -> None:
+    def __init__(self, linear: Any, buffer: _Buffer) -> None:
         super().__init__()
-        self.packed, self.buffer = pack(linear.weight), buffer
+        self.packed, self.buffer = pack(linear.weight, linear.bias), buffer
 
     def forward(self, x: Tensor) -> Tensor:
         return _int8.linear(x, self.packed, self.buffer.take(x.shape[0], self.packed.outputs))
@@ -58,15 +81,21 @@ class _Branch(nn.Module):
         super().__init__()
         self.first = None if first is None else pack(first.weight, first.bias)
         self.last, self.norm = pack(last.weight, norm.bias), torch.stack([norm.gain, norm.shift])
+        self.norm_after = norm.form.norm_after
+        self.form: dict[str, Any] = {"centred": norm.centred, "epsilon": norm.form.epsilon}
+        if first is not None:
+            self.form |= {"activation": norm.form.activation, "gated": norm.form.gated}
 
     def forward(self, x: Tensor, stream: Tensor) -> tuple[Tensor, Tensor]:
-        _int8.branch_norm_(x, self.first, self.last, stream, self.norm)
-        return stream, x
+        normed = x if x.shape == stream.shape else torch.empty_like(stream)
+        _int8.branch_norm_(x, self.first, self.last, stream, self.norm, normed, **self.form)
+        return stream.copy_(normed) if self.norm_after else stream, normed
 
 
 class _FeedForward(nn.Module):
-    def __init__(self, block: FeedForward) -> None:
+    def __init__(self, block: Any) -> None:
         super().__init__()
+        assert isinstance(block, FeedForward)
         self.branch = _Branch(block.up, block.down, block.norm)
 
     def forward(self, stream: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,11 +103,16 @@ class _FeedForward(nn.Module):
 
 
 class _Vocabulary(nn.Module):
-    def __init__(self, lists: Vocabulary, weight: Tensor) -> None:
-        super().__init__()
-        self.lists, self.words = lists, pack_words(weight[: lists.size])
+    """Only the best word is found in int8. A score comes from the fp32 rows."""
 
-    def forward(self, hidden: Tensor, weight: Tensor, out: Packing, source: Tensor) -> Tensor:
-        if (common := self.lists.common) is None:
+    def __init__(self, exact: Vocabulary, embedding: Tensor) -> None:
+        super().__init__()
+        self.exact, self.size, self.bans = exact, exact.size, exact.bans
+        self.projection = exact.projection
+        words = exact.with_blank(exact.projection(embedding, searching=True))
+        self.words = pack_words(*words.rows(slice(exact.size)))
+
+    def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
+        if (common := self.exact.common) is None:
             return _int8.argmax(hidden, self.words)
-        return _int8.argmax(hidden, self.words, common, self.lists.own(source), out.offsets)
+        return _int8.argmax(hidden, self.words, common, self.exact.own(source), rows.offsets)

@@ -1,12 +1,14 @@
-"""A pre-norm Transformer over packed rows.
+"""A Transformer over packed rows, in the form that its config gives.
 
-Each block ends with the norm that the next one reads, so that one kernel adds a block to the
-residual stream and normalises the sum. The stream is fp32 at every precision.
+Each block ends with a norm: the one that the next block reads, or in a post-norm network its own.
+So one kernel adds a block to the residual stream and normalises the sum. The stream is fp32 at
+every precision. Attribute names are the keys of stored weights, and cannot change.
 """
 
-from itertools import repeat
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glat_fast.model.config import GLATConfig
@@ -17,17 +19,59 @@ from glat_fast.ops._attention.layout import Spans
 from glat_fast.ops._feed_forward import feed_forward
 
 
+class View(NamedTuple):
+    """What each query attends to, and any bias by a key's distance from the query's anchor."""
+
+    spans: Spans
+    bias: Tensor | None = None  # [heads, 2 * reach + 1]
+    anchors: Tensor | None = None  # [queries]
+
+    @classmethod
+    def of(cls, spans: Spans, bias: Tensor | None, anchors: Tensor | None) -> "View":
+        return cls(spans) if bias is None else cls(spans, bias.float(), anchors)
+
+
+def _add_zeros(module: nn.Module, name: str, size: int, learned: bool) -> None:
+    """A term that the form lacks stays zero and is not stored, so that one kernel serves both."""
+    if learned:
+        module.register_parameter(name, nn.Parameter(torch.zeros(size)))
+    else:
+        module.register_buffer(name, torch.zeros(size), persistent=False)
+
+
+def _distance_table(reach: int, *shape: int) -> nn.Parameter | None:
+    return nn.Parameter(torch.zeros(*shape, 2 * reach + 1)) if reach else None
+
+
 class AddNorm(nn.Module):
+    bias: Tensor  # of the projection before it
+    shift: Tensor
+
+    def __init__(self, config: GLATConfig) -> None:
+        super().__init__()
+        self.dropout, self.form = config.dropout, config.form
+        self.centred = config.form.norm == "layer"
+        _add_zeros(self, "bias", config.width, learned=config.form.block_bias)
+        self.gain = nn.Parameter(torch.ones(config.width))
+        _add_zeros(self, "shift", config.width, learned=self.centred)
+
+    def forward(self, branch: Tensor, stream: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The stream, and the next block's input."""
+        terms, rate = (self.bias, self.gain, self.shift), self.dropout * self.training
+        stream, x = add_norm(branch, stream, *terms, rate, self.centred, self.form.epsilon)
+        return x.float() if self.form.norm_after else stream, x
+
+
+class Entrance(nn.Module):
+    """Stands for the first AddNorm in a post-norm network, whose first block reads the input."""
+
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
         self.dropout = config.dropout
-        self.bias = nn.Parameter(torch.zeros(config.width))  # of the projection before it
-        self.gain = nn.Parameter(torch.ones(config.width))
-        self.shift = nn.Parameter(torch.zeros(config.width))
 
-    def forward(self, branch: Tensor, stream: Tensor | None) -> tuple[Tensor, Tensor]:
-        rate = self.dropout * self.training
-        return add_norm(branch, stream, self.bias, self.gain, self.shift, rate)
+    def forward(self, x: Tensor, stream: None) -> tuple[Tensor, Tensor]:
+        x = F.dropout(x, self.dropout, self.training)
+        return x.to(torch.float32, copy=True), x  # int8 blocks change each of the two in place
 
 
 class Cache:
@@ -53,47 +97,62 @@ class Cache:
 class Attention(nn.Module):
     def __init__(self, config: GLATConfig, cross: bool) -> None:
         super().__init__()
-        self.heads = config.heads
-        self.project = nn.Linear(config.width, config.width * (1 if cross else 3), bias=False)
-        self.out = nn.Linear(config.width, config.width, bias=False)
+        self.heads, self.scale = config.heads, config.form.attention_scale
+        self.width = config.attention_width
+        outputs = self.width * (1 if cross else 3)
+        self.project = nn.Linear(config.width, outputs, bias=config.form.attention_bias)
+        self.out = nn.Linear(self.width, config.width, bias=False)
         self.norm = AddNorm(config)
 
     def forward(
-        self, stream: Tensor, x: Tensor, spans: Spans, memory: Tensor | Cache | None = None
+        self, stream: Tensor, x: Tensor, view: View, memory: Tensor | Cache | None = None
     ) -> tuple[Tensor, Tensor]:
-        width, x = x.shape[1], self.project(x)
+        x = self.project(x)
         if isinstance(memory, Cache):
-            x, memory = x[:, :width], memory.extend(x[:, width:])
-        return self.norm(self.out(attention(x, memory, spans, self.heads)), stream)
+            x, memory = x[:, : self.width], memory.extend(x[:, self.width :])
+        mixed = attention(x, memory, view.spans, self.heads, self.scale, view.bias, view.anchors)
+        return self.norm(self.out(mixed), stream)
 
 
 class FeedForward(nn.Module):
+    """In a gated block, the first half of `up` is activated, and multiplies the second."""
+
+    no_bias: Tensor
+
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
-        self.dropout = config.dropout
-        self.up = nn.Linear(config.width, config.feed_forward)
+        self.dropout, self.form = config.dropout, config.form
+        inner = config.feed_forward * (2 if config.form.gated else 1)
+        self.up = nn.Linear(config.width, inner, bias=config.form.block_bias)
         self.down = nn.Linear(config.feed_forward, config.width, bias=False)
         self.norm = AddNorm(config)
+        if not config.form.block_bias:
+            _add_zeros(self, "no_bias", inner, learned=False)
 
     def forward(self, stream: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        rate = self.dropout * self.training
-        return self.norm(
-            feed_forward(x, self.up.weight, self.up.bias, self.down.weight, rate), stream
+        form, rate = self.form, self.dropout * self.training
+        weights = (
+            self.up.weight,
+            self.up.bias if form.block_bias else self.no_bias,
+            self.down.weight,
         )
+        return self.norm(feed_forward(x, *weights, rate, form.activation, form.gated), stream)
 
 
 class Encoder(nn.Module):
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
         layers = range(config.encoder_layers)
-        self.norm = AddNorm(config)
+        self.norm = Entrance(config) if config.form.norm_after else AddNorm(config)
         self.attend = nn.ModuleList(Attention(config, cross=False) for _ in layers)
         self.feed = nn.ModuleList(FeedForward(config) for _ in layers)
+        self.distance_bias = _distance_table(config.form.relative_reach, config.heads)
 
     def forward(self, x: Tensor, source: Packing) -> Tensor:
+        view = View.of(source.attending(source), self.distance_bias, source.positions)
         stream, x = self.norm(x, None)
         for attend, feed in zip(self.attend, self.feed, strict=True):
-            stream, x = attend(stream, x, source.attending(source))
+            stream, x = attend(stream, x, view)
             stream, x = feed(stream, x)
         return x
 
@@ -101,33 +160,44 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
-        layers, width = range(config.decoder_layers), config.width
-        self.norm = AddNorm(config)
+        layers, form = range(config.decoder_layers), config.form
+        self.output_scale = form.output_scale
+        self.norm = Entrance(config) if form.norm_after else AddNorm(config)
         self.attend = nn.ModuleList(Attention(config, cross=False) for _ in layers)
-        self.recall = nn.ModuleList(nn.Linear(width, 2 * width, bias=False) for _ in layers)
+        self.recall = nn.ModuleList(  # projects the source to cross-attention's keys and values
+            nn.Linear(config.width, 2 * config.attention_width, bias=form.attention_bias)
+            for _ in layers
+        )
         self.cross = nn.ModuleList(Attention(config, cross=True) for _ in layers)
         self.feed = nn.ModuleList(FeedForward(config) for _ in layers)
+        self.distance_bias = _distance_table(form.relative_reach, config.heads)
+        self.source_bias = _distance_table(form.source_reach, len(layers), config.heads)
 
     def memories(self, encoded: Tensor) -> list[Tensor]:
         """Each layer's keys and values for the source, which both passes of a step share."""
-        return [recall(encoded) for recall in self.recall]
+        return [project(encoded) for project in self.recall]
 
     def forward(
         self,
         x: Tensor,
+        positions: Tensor,
         own: Spans,
         source: Spans,
         memories: list[Tensor],
+        *,
+        origins: Tensor | None = None,
         caches: list[Cache] | None = None,
     ) -> Tensor:
+        """`origins` holds the source position of each row, for a form with a `source_reach`."""
+        own_view, biases = View.of(own, self.distance_bias, positions), self.source_bias
         stream, x = self.norm(x, None)
-        for attend, cross, feed, memory, cache in zip(
-            self.attend, self.cross, self.feed, memories, caches or repeat(None), strict=False
-        ):
-            stream, x = attend(stream, x, own, cache)
-            stream, x = cross(stream, x, source, memory)
+        layers = zip(self.attend, self.cross, self.feed, memories, strict=True)
+        for index, (attend, cross, feed, memory) in enumerate(layers):
+            source_view = View.of(source, None if biases is None else biases[index], origins)
+            stream, x = attend(stream, x, own_view, caches[index] if caches else None)
+            stream, x = cross(stream, x, source_view, memory)
             stream, x = feed(stream, x)
-        return x
+        return x if self.output_scale == 1 else x * self.output_scale
 
 
 def sinusoids(positions: int, width: int) -> Tensor:

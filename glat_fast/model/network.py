@@ -1,14 +1,24 @@
 """The Glancing Transformer (Qian et al., ACL 2021, arXiv 2008.07905), and its rivals."""
 
-from typing import NamedTuple
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from glat_fast.model import objectives, parallel
-from glat_fast.model.backbone import MAX_LENGTH_GAP, Backbone
-from glat_fast.model.packing import Packing
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.copying import Copier
+from glat_fast.model.layers import Decoder, Encoder, sinusoids
+from glat_fast.model.objective import Objective, Sums
+from glat_fast.model.packing import Packing, Source, left_aligned, send
+from glat_fast.model.reranker import Reranker
 from glat_fast.model.search import Search
+from glat_fast.model.vocabulary import Projection, Vocabulary, random_rows
+
+if TYPE_CHECKING:
+    from glat_fast.tokenizer import Tokenizer
 
 
 class GlancingLoss(NamedTuple):
@@ -17,12 +27,57 @@ class GlancingLoss(NamedTuple):
     revealed: Tensor  # the share of positions
 
 
-class GLAT(Backbone):
+class GLAT(nn.Module):
     """Translates in one decoder pass, unless its config's `arch` is "at" or "mask-predict".
 
     Batches are ids [B, T], in which any negative id is padding. Leave them on the CPU: the network
     packs them there and moves them itself, and then a training step never waits for the GPU.
+
+    The interface is `forward`, `translate`, `load` and `save`. The other methods are the steps that
+    the architectures are made of.
     """
+
+    sinusoids: Tensor | None
+    prefix: Tensor
+
+    def __init__(self, config: GLATConfig) -> None:
+        super().__init__()
+        self.config, self.architecture = config, config.architecture
+        self.tokenizer: Tokenizer | None = None  # a loaded model has its folder's
+        # The id after the last piece: CTC's blank, Mask-Predict's mask, and by default the start
+        # and the end. A source's end is its length token.
+        self.marker = config.vocab_size
+        self.start_id = self.marker if config.start_id is None else config.start_id
+        self.end_id = self.marker if config.end_id is None else config.end_id
+        self.scale = config.form.embedding_scale or config.width**0.5
+        self.embedding = random_rows(config.vocab_size + 1, config.width)
+        self.encoder, self.decoder = Encoder(config), Decoder(config)
+        self.copier, self.vocabulary = Copier(config), Vocabulary(config)
+        for name, module in self.architecture.extra_weights(config).items():
+            self.add_module(name, module)
+        relative = config.form.relative_reach > 0
+        table = None if relative else sinusoids(config.max_positions, config.width)
+        self.register_buffer("sinusoids", table, persistent=False)
+        self.register_buffer("prefix", torch.tensor(config.prefix).long(), persistent=False)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "GLAT":
+        """A model folder, or a T5 or Marian model's folder or hub name: on the CPU, in fp32."""
+        from glat_fast.model import loading
+
+        return loading.load(path, needs_tokenizer=False).eval()
+
+    def save(
+        self, path: str | os.PathLike[str], tokenizer: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Write a model folder, in fp32.
+
+        `tokenizer` is a SentencePiece file. A model that was loaded has one already, and a folder
+        without one opens with `GLAT.load` alone.
+        """
+        from glat_fast.model import folder
+
+        folder.save_model(self, Path(path), None if tokenizer is None else Path(tokenizer))
 
     def forward(
         self,
@@ -37,8 +92,8 @@ class GLAT(Backbone):
         `distance` counts the errors: "hamming" by position, and "levenshtein" or "lcs" between the
         first pass's translation and the target. Without glancing there is only the second pass.
         """
-        objective = objectives.Objective(ratio, label_smoothing, distance)
-        loss, scored, positions, right, revealed = objectives.sums(self, source, target, objective)
+        objective = Objective(label_smoothing=label_smoothing, ratio=ratio, distance=distance)
+        loss, scored, positions, right, revealed = self.sums(source, target, objective)
         positions = positions.clamp(min=1)
         return GlancingLoss(loss / scored.clamp(min=1), right / positions, revealed / positions)
 
@@ -58,16 +113,78 @@ class GLAT(Backbone):
         """
         search = Search(lengths, reranker, iterations, beam)
         search.check(self.config)
-        return search.run(self, source)
+        return self.search(source, search.opened(lambda model: Reranker(model, self)))
+
+    def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
+        self._check("source", source)
+        self._check("target", target)
+        if len(target) != len(source):
+            raise ValueError(f"source has {len(source)} rows, but target has {len(target)}")
+        return self.architecture.loss(self, source, target, objective)
 
     @torch.no_grad()
-    def _translate_fixed(self, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    def search(self, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+        self._check("source", source)
+        return self.architecture.search(self, source, search)
+
+    @torch.no_grad()
+    def search_fixed(self, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
         """One pass, with shapes that depend on no value, and `rows` positions in the decoder.
 
         Past its length a translation is undefined. So is one that does not end within `rows`,
         which cannot happen with CTC if `rows` is enough for sources without padding.
         """
-        context, config, width = self._encode(source, fixed=True), self.config, source.shape[1]
-        longest = config.positions(width) if config.ctc else width + MAX_LENGTH_GAP
-        out = Packing.fitted(self._sizes(context), min(longest, config.max_positions), rows)
-        return parallel.one_pass(self, context, out)
+        return self.architecture.search_fixed(self, source, rows)
+
+    def encode(self, source: Tensor, fixed: bool = False) -> Source:
+        ids, before = F.pad(source, (0, 1), value=self.end_id), len(self.config.prefix)
+        if before:  # the buffer is for ids that are on the device already
+            prefix = torch.tensor(self.config.prefix) if ids.is_cpu else self.prefix
+            ids = torch.cat([prefix.expand(len(ids), -1), ids], 1)
+        ids, sizes = left_aligned(ids, trim=not fixed)
+        packing = Packing.fitted(sizes, ids.shape[1], ids.numel()) if fixed else self.packing(sizes)
+        ids = send(ids, self.embedding.device)
+        inputs = self.placed(self.embed(packing.pack(ids)), packing.positions)
+        encoded = self.encoder(inputs, packing)
+        memories = self.decoder.memories(encoded)
+        return Source(ids, encoded, memories, packing, sizes - (before + 1), before)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return self.scale * F.embedding(ids.clamp(min=0), self.embedding)
+
+    def placed(self, x: Tensor, positions: Tensor) -> Tensor:
+        """Packed inputs with their sinusoids, if the form has those."""
+        return x if self.sinusoids is None else x + F.embedding(positions, self.sinusoids)
+
+    def decode(self, inputs: Tensor, rows: Packing, source: Source) -> Tensor:
+        """From padded inputs to packed states. `rows` may hold several candidates for a source."""
+        origins = None
+        if self.config.form.source_reach:
+            origins = rows.pack(self.copier.origins(source, rows)) + source.prefix
+        x = self.placed(rows.pack(inputs), rows.positions)
+        own, cross = rows.attending(rows, self.architecture.causal), rows.attending(source.packing)
+        return self.decoder(x, rows.positions, own, cross, source.memories, origins=origins)
+
+    def projection(self, searching: bool = False) -> Projection:
+        return self.vocabulary.projection(self.embedding, searching)
+
+    def best(self, hidden: Tensor, rows: Packing, source: Source) -> Tensor:
+        """The best id for each packed row, within any shortlist."""
+        return self.vocabulary(hidden, self.embedding, rows, rows.for_each(source.ids))
+
+    def packing(self, lengths: Tensor) -> Packing:
+        packing = Packing.of(lengths, self.embedding.device)
+        if not 0 < packing.longest <= self.config.max_positions:
+            raise ValueError(
+                f"the batch needs {packing.longest} positions, "
+                f"and the model takes from 1 to {self.config.max_positions}"
+            )
+        return packing
+
+    def _check(self, name: str, ids: Tensor) -> None:
+        if ids.dtype not in (torch.int32, torch.int64):
+            raise TypeError(f"{name} must be int32 or int64, not {ids.dtype}")
+        if ids.ndim != 2 or len(ids) == 0:
+            raise ValueError(f"{name} must be [B, T] with B > 0, not {list(ids.shape)}")
+        if ids.is_cpu and (ids >= self.marker).any():  # on a GPU, this would cost a wait
+            raise ValueError(f"{name} holds {ids.max()}, outside the vocabulary of {self.marker}")

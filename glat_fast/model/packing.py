@@ -1,6 +1,7 @@
 """Sentences laid end to end as rows, so that no layer computes on padding."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +10,6 @@ from torch import Tensor
 from glat_fast.ops._attention.layout import Spans
 
 PAD = -100
-SOFT_COPY_TEMPERATURE = 0.3  # in source positions
-SOFT_COPY_REACH = 4  # further from the nearest one, a weight is 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,11 @@ class Packing:
             return Spans(offsets, keys.offsets, each * self.longest, keys.longest)
         return Spans(self.offsets, keys.offsets, self.longest, keys.longest, causal)
 
+    def for_each(self, by_source: Tensor) -> Tensor:
+        """Repeats each source's row for each of its candidates among these sentences."""
+        each = self.lengths.shape[0] // by_source.shape[0]
+        return by_source if each == 1 else by_source.repeat_interleave(each, 0)
+
     def pack(self, padded: Tensor) -> Tensor:
         """[B, longest, ...] to [N, ...]."""
         rows = padded.flatten(0, 1)
@@ -69,6 +73,22 @@ class Packing:
         return not self.fixed and len(self.places) == len(self.lengths) * self.longest
 
 
+class Source(NamedTuple):
+    """A batch that the encoder has read. Each sentence's rows are: prefix, tokens, end."""
+
+    ids: Tensor  # padded
+    encoded: Tensor
+    memories: list[Tensor]  # each decoder layer's keys and values
+    packing: Packing
+    lengths: Tensor  # of the tokens alone, on the device that the ids came from
+    prefix: int  # its length
+
+    @property
+    def device_lengths(self) -> Tensor:
+        """`lengths`, on the network's device."""
+        return self.packing.lengths - (self.prefix + 1)
+
+
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy to `device` without waiting for the work queued on it."""
     if tensor.is_cpu and device.type == "cuda":
@@ -82,26 +102,3 @@ def left_aligned(ids: Tensor, trim: bool = True) -> tuple[Tensor, Tensor]:
     lengths = real.sum(1)
     order = (~real).int().argsort(dim=1, stable=True)[:, : int(lengths.max()) if trim else None]
     return torch.where(real, ids.long(), PAD).gather(1, order), lengths
-
-
-def uniform_copy(source_lengths: Tensor, target_lengths: Tensor, longest: int) -> Tensor:
-    """[B, longest]: the source position under the middle of each target position."""
-    middles = 2 * torch.arange(longest, device=source_lengths.device) + 1
-    source, target = source_lengths[:, None], target_lengths[:, None].clamp(min=1)
-    return torch.minimum(middles * source // (2 * target), source - 1).clamp(min=0)
-
-
-def soft_copy(
-    source_lengths: Tensor, target_lengths: Tensor, longest: int, places: Tensor
-) -> Tensor:
-    """Each target position's attention over source positions, by distance.
-
-    `places` are those positions: [K], or [B, longest, K] like the result.
-    """
-    source = source_lengths.clamp(min=1)[:, None, None]
-    stretch = source / target_lengths.clamp(min=1)[:, None, None]
-    middles = (torch.arange(longest, device=source.device)[:, None] + 0.5) * stretch
-    scores = (middles - (places + 0.5)).abs() / -SOFT_COPY_TEMPERATURE
-    scores = scores.masked_fill((places < 0) | (places >= source), -torch.inf)
-    # Far weights become 0 rather than denormal numbers, which are slow to multiply on a CPU.
-    return F.threshold(scores.softmax(2), 1e-6, 0)

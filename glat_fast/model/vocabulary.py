@@ -1,4 +1,6 @@
-"""From the decoder's output to ids, over all the words or over a shortlist."""
+"""The output layer: from the decoder's states to ids, over all the words or over a shortlist."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,22 @@ from glat_fast.model.packing import PAD, Packing
 CANDIDATES = 16  # for each source piece
 
 
+class Projection(NamedTuple):
+    """The arguments of F.linear that give logits."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def rows(self, ids: Tensor | slice) -> "Projection":
+        return Projection(self.weight[ids], None if self.bias is None else self.bias[ids])
+
+    def logit(self, hidden: Tensor, ids: Tensor) -> Tensor:
+        """Of one id for each row of `hidden`."""
+        weight, bias = self.rows(ids)
+        product = (hidden[:, None] @ weight[..., None]).flatten()
+        return product if bias is None else product + bias
+
+
 class Vocabulary(nn.Module):
     """A shortlist opens the common words to every sentence, and the candidates of its own pieces.
 
@@ -19,29 +37,69 @@ class Vocabulary(nn.Module):
 
     common: Tensor | None
     candidates: Tensor
+    bans: Tensor | None
 
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
-        marker = not config._predicts_length
-        self.size = config.vocab_size + marker
-        common = None
+        form, rows, width = config.form, config.vocab_size + 1, config.width
+        self.marker, writes_marker = config.vocab_size, config.architecture.writes_marker(config)
+        self.size = config.vocab_size + writes_marker  # of the ids that a search can write
+        self.weight = None if form.tied else random_rows(rows, width)
+        self.bias = nn.Parameter(torch.zeros(rows)) if form.output_bias else None
+        self.blank = random_rows(1, width) if form.own_blank else None
+        common = bans = None
         if config.shortlist:
-            common = F.pad(torch.arange(config.shortlist), (0, marker), value=config.vocab_size)
-            self.register_buffer("candidates", torch.full((config.vocab_size + 1, CANDIDATES), PAD))
+            common = F.pad(torch.arange(config.shortlist), (0, writes_marker), value=self.marker)
+            self.register_buffer("candidates", torch.full((rows, CANDIDATES), PAD))
         self.register_buffer("common", common)
+        if config.suppressed:
+            bans = torch.zeros(rows).index_fill_(0, torch.tensor(config.suppressed), -torch.inf)
+        self.register_buffer("bans", bans, persistent=False)
 
-    def forward(self, hidden: Tensor, weight: Tensor, out: Packing, source: Tensor) -> Tensor:
+    def projection(self, embedding: Tensor, searching: bool = False) -> Projection:
+        """For every id but a blank that has a row apart. A search never picks a suppressed one."""
+        bias: Tensor | None = self.bias
+        if searching and self.bans is not None:
+            bias = self.bans if bias is None else bias + self.bans
+        return Projection(embedding if self.weight is None else self.weight, bias)
+
+    def with_blank(self, projection: Projection) -> Projection:
+        """Completes a projection whose last row is the marker's. That may copy it."""
+        if self.blank is None:
+            return projection
+        return projection._replace(weight=torch.cat([projection.weight[:-1], self.blank]))
+
+    def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         """The best id for each of the packed rows of `hidden`. `source` holds padded ids."""
+        words, apart = self.projection(embedding, searching=True), self.blank is not None
         if self.common is None:
-            return ops.linear_argmax(hidden, weight[: self.size])
-        best = self.common[ops.linear_argmax(hidden, weight[self.common])]
-        own = self.own(source)
-        scores = out.pad(hidden) @ F.embedding(own.clamp(min=0), weight).mT
-        score, slot = scores.masked_fill_(own[:, None] < 0, -torch.inf).max(2)
-        better = out.pack(score) > (hidden[:, None] @ weight[best, :, None]).flatten()
-        return torch.where(better, out.pack(own.gather(1, slot)), best)
+            best = ops.linear_argmax(hidden, *words.rows(slice(self.size - apart)))
+        else:
+            common = self.common[: len(self.common) - apart]  # the marker comes last
+            best = common[ops.linear_argmax(hidden, *words.rows(common))]
+            best = self._or_own(best, hidden, words, rows, self.own(source))
+        if self.blank is None:
+            return best
+        blank = F.linear(hidden, self.blank, words.rows(slice(-1, None)).bias).flatten()
+        return torch.where(blank > words.logit(hidden, best), self.marker, best)
 
     def own(self, source: Tensor) -> Tensor:
         """[B, slots]: each sentence's candidates. The marker has none, and stands for padding."""
-        pieces = torch.where(source < 0, len(self.candidates) - 1, source)
+        pieces = torch.where(source < 0, self.marker, source)
         return F.embedding(pieces, self.candidates).flatten(1)
+
+    @staticmethod
+    def _or_own(
+        best: Tensor, hidden: Tensor, words: Projection, rows: Packing, own: Tensor
+    ) -> Tensor:
+        weight, bias = words.rows(own.clamp(min=0))
+        scores = rows.pad(hidden) @ weight.mT
+        if bias is not None:
+            scores += bias[:, None]
+        score, slot = scores.masked_fill_(own[:, None] < 0, -torch.inf).max(2)
+        better = rows.pack(score) > words.logit(hidden, best)
+        return torch.where(better, rows.pack(own.gather(1, slot)), best)
+
+
+def random_rows(count: int, width: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.normal_(torch.empty(count, width), std=width**-0.5))

@@ -16,9 +16,10 @@ from glat_fast.model.folder import check_version
 from glat_fast.tokenizer import Tokenizer
 from glat_fast.training.settings import Settings
 
-FORMAT_VERSION = 2  # 1 lacks some fields, which take their defaults
+FORMAT_VERSION = 3  # 1 and 2 lack some fields, which take their defaults
 CHECKPOINT = "checkpoint.safetensors"
 WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
+_PROTOS = ("tokenizer", "target_tokenizer")
 
 
 @dataclass
@@ -60,10 +61,9 @@ class Checkpoint:
     def save(self, folder: Path) -> None:
         parts = {"settings": self.settings, "config": self.config, "position": self.position}
         fields = {"format_version": FORMAT_VERSION} | {k: asdict(v) for k, v in parts.items()}  # type: ignore[call-overload]
-        proto = torch.frombuffer(bytearray(self.tokenizer.proto), dtype=torch.uint8)
-        data = safetensors.torch.save(
-            {**self.tensors, "tokenizer": proto}, {"run": json.dumps(fields)}
-        )
+        protos = zip(_PROTOS, (self.tokenizer.proto, self.tokenizer.target_proto), strict=True)
+        pieces = {k: torch.frombuffer(bytearray(p), dtype=torch.uint8) for k, p in protos if p}
+        data = safetensors.torch.save(self.tensors | pieces, {"run": json.dumps(fields)})
         write_atomically(folder / CHECKPOINT, data)
 
     @classmethod
@@ -78,8 +78,8 @@ class Checkpoint:
             tensors = safetensors.torch.load_file(path)
             return cls(
                 Settings(**fields["settings"]),
-                GLATConfig(**fields["config"]),
-                Tokenizer(tensors.pop("tokenizer").numpy().tobytes()),
+                GLATConfig.from_json(fields["config"]),
+                Tokenizer(*(tensors.pop(k).numpy().tobytes() for k in _PROTOS if k in tensors)),
                 Position(**fields["position"]),
                 tensors,
             )

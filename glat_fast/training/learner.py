@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from glat_fast.model.network import GLAT
-from glat_fast.model.objectives import Objective, Sums, sums
+from glat_fast.model.objective import Objective, Sums
+from glat_fast.training.freezing import freeze
 from glat_fast.training.ranks import Ranks
+from glat_fast.training.tuning import Tuning
 
 BETAS = (0.9, 0.98)
 WEIGHT_DECAY = 0.01
@@ -32,7 +34,7 @@ class _Loss(nn.Module):
         self.model = model
 
     def forward(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
-        return sums(self.model, source, target, objective)
+        return self.model.sums(source, target, objective)
 
 
 class Learner:
@@ -42,20 +44,31 @@ class Learner:
     cast them in each pass.
     """
 
-    def __init__(self, model: GLAT, ranks: Ranks, dtype: torch.dtype) -> None:
-        """`model` is in fp32, and is moved and converted in place."""
+    def __init__(
+        self, model: GLAT, ranks: Ranks, dtype: torch.dtype, tuning: Tuning | None = None
+    ) -> None:
+        """`model` is in fp32 on the CPU, and is moved and converted in place."""
         self._ranks, device, self._half = ranks, ranks.device, dtype != torch.float32
-        self._weights = {name: p.detach() for name, p in model.to(device).named_parameters()}
+        tuning = tuning or Tuning()
+        self.frozen = freeze(model, tuning, device, dtype)
+        trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
+        self._weights = {name: weight.detach() for name, weight in trained.items()}
         self.model = model.to(dtype)
         self._loss: nn.Module = _Loss(model)
         if ranks.count > 1:  # with no `device_ids`, so that it leaves the ids on the CPU
             self._loss = DistributedDataParallel(self._loss)
-        self._working, self._masters = list(model.parameters()), list(self._weights.values())
+        self._working, self._masters = list(trained.values()), list(self._weights.values())
         if self._half:
             for master in self._masters:
                 master.grad = torch.empty_like(master)
+        # Pretrained weights each have a rate of their own, and do not decay.
+        self._units = tuning.units
+        groups = [{"params": [self._weights[k]], "unit": unit} for k, unit in self._units.items()]
         self._adam = torch.optim.AdamW(
-            self._masters, betas=BETAS, weight_decay=WEIGHT_DECAY, fused=True
+            groups or [{"params": self._masters, "unit": 1.0}],
+            betas=BETAS,
+            weight_decay=0 if groups else WEIGHT_DECAY,
+            fused=True,
         )
         self._scaled = dtype == torch.float16
         self._loss_scale = torch.tensor(1024.0 if self._scaled else 1.0, device=device)
@@ -90,7 +103,8 @@ class Learner:
         surplus = scale * scored / self._ranks.count  # the ranks' gradients were averaged
         clipped = torch.maximum(surplus, norm / MAX_GRADIENT_NORM)
         vars(self._adam).update(grad_scale=clipped, found_inf=(~good).float())
-        self._adam.param_groups[0]["lr"] = lr
+        for group in self._adam.param_groups:
+            group["lr"] = lr * group["unit"]
         self._adam.step()
         if self._half:
             self._cast()
@@ -120,11 +134,16 @@ class Learner:
             torch._foreach_zero_(narrow)
 
     def weights(self) -> dict[str, Tensor]:
+        """Those that are not frozen."""
         return {name: weight.cpu() for name, weight in self._weights.items()}
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the next step depends on, by name."""
-        state = {f"weight/{name}": weight for name, weight in self.weights().items()}
+        state = {
+            f"weight/{name}": weight for name, weight in (self.frozen | self.weights()).items()
+        }
+        for name, group in zip(self._units, self._adam.param_groups, strict=False):
+            state[f"unit/{name}"] = torch.tensor(group["unit"], dtype=torch.float64)
         for name, weight in self._weights.items():
             for key, value in self._adam.state.get(weight, {}).items():
                 state[f"{key}/{name}"] = value.cpu()
@@ -140,6 +159,8 @@ class Learner:
                 self._adam.state[weight] = {
                     k: v.to(weight.device, copy=True) for k, v in moments.items()
                 }
+        for name, group in zip(self._units, self._adam.param_groups, strict=False):
+            group["unit"] = float(state.get(f"unit/{name}", group["unit"]))
         if self._scaled and "loss_scale" in state:
             self._loss_scale.copy_(state["loss_scale"])
         self._cast()

@@ -17,13 +17,14 @@ from torch import Tensor
 from glat_fast.errors import UserError
 from glat_fast.model import folder
 from glat_fast.model.network import GLAT
-from glat_fast.model.objectives import Objective
+from glat_fast.model.objective import Objective
 from glat_fast.training import metrics, shortlist
+from glat_fast.training.best import BestModel, Valid
 from glat_fast.training.checkpoint import WORK, Checkpoint
 from glat_fast.training.corpus import Corpus
-from glat_fast.training.keeper import Keeper, Valid
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
+from glat_fast.training.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,10 @@ REPORT_STEPS = 100
 # no say in that, so a break cannot change which checkpoints are compared.
 VALIDATIONS, MAX_STEPS_UNVALIDATED = 10, 2000
 MAX_SECONDS_UNSAVED = 600
+SAMPLED_PIECES = (
+    512  # join a step's softmax over the common ones, so that rare ones get pushed down
+)
+_WEIGHT = "weight/"
 
 
 class Trainer:
@@ -52,12 +57,22 @@ class Trainer:
         run.position.ranks = ranks.count
         self._corpus = Corpus(out / WORK, run.config)
         torch.manual_seed(run.settings.seed)
-        model = GLAT(run.config)
-        shortlist.fill(model.vocabulary, self._corpus)
-        self.learner = Learner(model, ranks, dtype)
+        model, settings = GLAT(run.config), run.settings
+        weights = {k[len(_WEIGHT) :]: x for k, x in run.tensors.items() if k.startswith(_WEIGHT)}
+        model.load_state_dict(weights, strict=False)
+        # A shortlist that came with the first weights is kept with them. Any other follows from
+        # the text.
+        self._lists = {_WEIGHT + k: x for k, x in weights.items() if not x.is_floating_point()}
+        if not self._lists:
+            shortlist.fill(model.vocabulary, self._corpus)
+        self._common = None
+        if 0 < settings.softmax_pieces < run.config.vocab_size:
+            self._common = shortlist.commonest(self._corpus, settings.softmax_pieces)
+        tuning = Tuning.of(model, settings.thaw, settings.relative_rates)
+        self.learner = Learner(model, ranks, dtype, tuning)
         if run.tensors:
             self.learner.restore(run.tensors)
-        self._keeper = Keeper(run, self.learner.model, valid, out)
+        self._best = BestModel(run, self.learner, valid, out)
         self._sums, self._summed, self._lr = torch.zeros(4, device=ranks.device), 0, 0.0
         self._failed = 0  # steps in a row
 
@@ -95,17 +110,27 @@ class Trainer:
             for i in range(ranks.index, len(drawn), ranks.count)
         ]
         objective = Objective(
-            settings.glance_ratio(done),
-            settings.label_smoothing,
-            settings.distance,
-            settings.glance_count,
+            label_smoothing=settings.label_smoothing,
+            ratio=settings.glance_ratio(done),
+            distance=settings.distance,
+            count=settings.glance_count,
             reveal_next=settings.reveal == "next",
             share_dropout=settings.share_dropout,
+            bigram=settings.bigram(done),
+            softmax_pieces=self._softmax_pieces(int(seeds[0])),
         )
         self._lr = settings.learning_rate(at.step, done)
         self._sums += self.learner.step(batches, objective, self._lr)
         self._summed += 1
         at.step, (at.epoch, at.batch, _) = at.step + 1, drawn[-1]
+
+    def _softmax_pieces(self, seed: int) -> Tensor | None:
+        if self._common is None:
+            return None
+        sampled = np.random.default_rng(seed).integers(
+            self.run.config.vocab_size, size=SAMPLED_PIECES
+        )
+        return torch.cat([self._common, torch.from_numpy(sampled)])
 
     def _validation_due(self, done: float) -> bool:
         at = self.run.position
@@ -129,7 +154,10 @@ class Trainer:
             )
         self._sums, self._summed = torch.zeros_like(self._sums), 0
         loss, *shares = (value / good if good else float("nan") for value in sums)
-        accuracy, revealed = shares if self.run.config._glances else (None, None)
+        settings = self.run.settings
+        ended = settings.glance_until < settings.fraction_done(at.step, at.seconds)
+        glances = self.run.config.architecture.glances and not ended
+        accuracy, revealed = shares if glances else (None, None)
         place = at.step, at.epoch + 1, at.seconds / 60
         return metrics.Report(*place, self._lr, loss, accuracy, revealed)
 
@@ -137,26 +165,26 @@ class Trainer:
         """From here on the folder is a model, and can be resumed."""
         if not (self._out / folder.CONFIG).exists():
             self._save_checkpoint()
-            self._keeper.write(self.learner.weights())
+            self._best.write(self.learner.weights())
         metrics.rewind(self._out, self.run.position.step)
 
     def _record(self, report: metrics.Report, validating: bool, saving: bool) -> None:
         at = self.run.position
         weights = self._finite(self.learner.weights()) if saving else {}
         if validating:
-            report = report._replace(valid_bleu=self._keeper.validate(weights))
+            report = report._replace(valid_bleu=self._best.validate(weights))
         log.info("%s", report)
         if self.run.settings.fraction_done(at.step, at.seconds) == 1:
-            self._keeper.average()
+            self._best.average()
         if saving and at.best_bleu < 0:  # with nothing to choose by, the latest
-            self._keeper.write(weights)
+            self._best.write(weights)
         metrics.append(self._out, report)
         if saving:
             self._save_checkpoint()
-            self._keeper.prune()
+            self._best.prune()
 
     def _save_checkpoint(self) -> None:
-        self.run.tensors = self._finite(self.learner.state())
+        self.run.tensors = self._finite(self.learner.state()) | self._lists
         self.run.save(self._out)
 
     def _finite(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

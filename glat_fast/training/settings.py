@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from glat_fast.errors import UserError
-from glat_fast.model.config import ARCHS, COPIES, PRESETS
+from glat_fast.model import archs
+from glat_fast.model.config import ARCHS, COPIES, PRESETS, GLATConfig
+from glat_fast.model.form import LayerForm
 
 SCHEDULES = ("trapezoid", "inverse-sqrt", "linear")
 DISTANCES = ("hamming", "levenshtein", "lcs")
 COUNTS = ("floor", "round", "bernoulli")
 REVEALS = ("aligned", "next")
+LOSSES = ("ctc", "bigram")
 _CHOICES = {
+    "loss": LOSSES,
     "arch": ARCHS,
     "preset": tuple(PRESETS),
     "schedule": SCHEDULES,
@@ -19,16 +23,6 @@ _CHOICES = {
     "glance_count": COUNTS,
     "reveal": REVEALS,
     "copy": COPIES,
-}
-_GLANCING = ("glat-ctc", "glat")
-_ONLY_FOR = {
-    "upsampling": ("glat-ctc", "ctc"),
-    "copy": ("glat-ctc", "glat", "ctc", "nat"),
-    "glance_start": _GLANCING,
-    "distance": _GLANCING,
-    "glance_count": _GLANCING,
-    "share_dropout": _GLANCING,
-    "reveal": ("glat-ctc",),
 }
 
 
@@ -48,6 +42,20 @@ _RECIPES = {
     "small": _Recipe(100_000, 4096, 4000, "inverse-sqrt", _PAPER_RATES),
     "base": _Recipe(300_000, 16384, 4000, "inverse-sqrt", _PAPER_RATES),
 }
+# For a run that starts from a model. The last two rates are shares of each weight's size.
+_RECIPES |= {
+    "continued": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 3e-4)),
+    "pretrained": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 1e-3)),
+    "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(SCHEDULES, 4e-3)),
+}
+_STUDENT = {
+    "loss": "bigram",
+    "glance_until": 0.0,
+    "thaw": 0,
+    "softmax_pieces": 4096,
+    "dropout": 0.0,
+}
+NEW_STUDENT = {"bigram_from": 0.2}  # what differs if it has had no training yet
 MAX_WARMUP_SHARE = 0.2  # a short run warms up sooner
 
 
@@ -74,6 +82,13 @@ class Settings:
     reveal: str = "aligned"
     share_dropout: bool = False
     accumulate: int = 1
+    loss: str = "ctc"
+    bigram_from: float = 0.0  # a share of the run, as is the next
+    glance_until: float = 1.0
+    softmax_pieces: int = 0  # the common ones that each step's softmax covers; 0 for all
+    thaw: int | None = None  # see Tuning.of
+    relative_rates: bool = False
+    compact: bool = False  # the folder gets int8 weights
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
@@ -87,14 +102,28 @@ class Settings:
         ):
             if not 0 <= value < 1:
                 raise UserError(f"{name} must be at least 0 and below 1, not {value}")
+        for name in ("bigram_from", "glance_until"):
+            if not 0 <= (share := getattr(self, name)) <= 1:
+                raise UserError(f"{flag(name)} must lie between 0 and 1, not {share}")
+        if self.loss == "bigram" and self.label_smoothing:
+            raise UserError("--label-smoothing is for --loss ctc, not bigram")
 
     @classmethod
-    def fresh(cls, given: dict[str, Any], shape: dict[str, Any]) -> "Settings":
-        """`given` holds the settings that were asked for, and `shape` the fields of GLATConfig."""
+    def fresh(
+        cls, given: dict[str, Any], shape: dict[str, Any], init: GLATConfig | None = None
+    ) -> "Settings":
+        """`given` holds the settings that were asked for, and `shape` the fields of GLATConfig.
+
+        `init` is that of the model which the run starts from.
+        """
         _check_choices(given | shape)
-        arch, preset = given.get("arch", "glat-ctc"), given.get("preset", "tiny")
-        _check_use(arch, given | shape)
-        config = replace(PRESETS[preset], **dict[str, Any](shape, arch=arch, shortlist=0))
+        if init is None:
+            arch, preset = given.get("arch", "glat-ctc"), given.get("preset", "tiny")
+            _check_use(arch, given | shape)
+            config = replace(PRESETS[preset], **dict[str, Any](shape, arch=arch, shortlist=0))
+        else:
+            config, arch, preset = init, init.arch, _recipe_for(init)
+            _check_use(arch, given | shape)
         recipe, ctc = _RECIPES[preset], config.ctc
         schedule = given.get("schedule", recipe.schedule)
         defaults = {
@@ -109,16 +138,17 @@ class Settings:
             "warmup": recipe.warmup,
             "glance_start": 0.5,
             "glance_end": 0.3,
-            "share_dropout": config._glances,
+            "share_dropout": config.architecture.glances,
             "dropout": 0.1,
-            "label_smoothing": 0.0 if ctc else 0.1,
+            "label_smoothing": config.architecture.default_label_smoothing,
+            "relative_rates": preset in ("pretrained", "student"),
         }
-        return cls(**defaults | given)
+        return cls(**defaults | (_STUDENT if preset == "student" else {}) | given)
 
     def resumed(self, given: dict[str, Any]) -> "Settings":
         """These settings, with the changes that a resumed run may make."""
         _check_choices(given)
-        for name in ("arch", "preset", "seed"):
+        for name in ("arch", "preset", "seed", "thaw"):
             if given.get(name, old := getattr(self, name)) != old:
                 raise UserError(f"cannot resume with --{name} {given[name]}: the run has {old}")
         _check_use(self.arch, given)
@@ -140,8 +170,13 @@ class Settings:
             return self.lr * min(warmed, 1 / math.sqrt(warmed))
         return self.lr * min(warmed, 1, 2 * (1 - done))
 
-    def glance_ratio(self, done: float) -> float:
-        return self.glance_start + done * (self.glance_end - self.glance_start)
+    def glance_ratio(self, done: float) -> float | None:
+        if done >= self.glance_until:
+            return None
+        return self.glance_start + done / self.glance_until * (self.glance_end - self.glance_start)
+
+    def bigram(self, done: float) -> bool:
+        return self.loss == "bigram" and done >= self.bigram_from
 
 
 def _check_choices(given: dict[str, Any]) -> None:
@@ -151,9 +186,16 @@ def _check_choices(given: dict[str, Any]) -> None:
 
 
 def _check_use(arch: str, given: dict[str, Any]) -> None:
-    for name, archs in _ONLY_FOR.items():
-        if name in given and arch not in archs:
-            raise UserError(f"{flag(name)} is for --arch {' or '.join(archs)}, not {arch}")
+    for name in given:
+        takers = [other for other in ARCHS if name in archs.named(other).settings]
+        if takers and arch not in takers:
+            raise UserError(f"{flag(name)} is for --arch {' or '.join(takers)}, not {arch}")
+
+
+def _recipe_for(init: GLATConfig) -> str:
+    if init.form.own_blank:
+        return "student"
+    return "continued" if init.form == LayerForm() else "pretrained"
 
 
 def flag(name: str) -> str:

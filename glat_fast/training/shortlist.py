@@ -13,6 +13,12 @@ log = logging.getLogger(__name__)
 MAX_PAIRS = 200_000  # bounds the memory that counting takes
 
 
+def commonest(corpus: Corpus, count: int) -> torch.Tensor:
+    """Of the target's pieces."""
+    uses = np.bincount(np.concatenate([target for _, target in corpus.sample(MAX_PAIRS)]))
+    return torch.from_numpy(np.argsort(-uses, kind="stable")[:count])
+
+
 def fill(vocabulary: Vocabulary, corpus: Corpus) -> None:
     """The commonest target pieces; and for each source piece, itself and its likeliest partners.
 

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from glat_fast.errors import UserError
-from glat_fast.model import folder
+from glat_fast.model import archs, folder, loading
 from glat_fast.model.config import PRESETS
+from glat_fast.model.parts import Parts
 from glat_fast.tokenizer import Tokenizer
 from glat_fast.training import tokenised
+from glat_fast.training.best import Valid
 from glat_fast.training.checkpoint import CHECKPOINT, WORK, Checkpoint, Position
-from glat_fast.training.keeper import Valid
 from glat_fast.training.metrics import METRICS
 from glat_fast.training.settings import Settings, flag
 from glat_fast.training.text import Text, set_aside
@@ -27,15 +28,32 @@ class Request:
     shape: dict[str, Any]  # and those of GLATConfig
     vocab_size: int | None = None
     tokenizer: Path | None = None
+    init: Callable[[Text], Parts] | None = None  # makes the model that a new run starts from
+
+
+def initial(name: str, prefix: str | None, given: dict[str, Any], shape: dict[str, Any]) -> Parts:
+    """The model of --init. Its upsampling and shortlist can change, since no weight holds them."""
+    parts = loading.read(name, prefix)
+    for key, value in (shape | given).items():
+        settled = key in ("arch", "encoder_layers", "decoder_layers", "copy")
+        if settled and value != (own := getattr(parts.config, key)):
+            raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
+    Settings.fresh(given, shape, parts.config)
+    weights = parts.weights
+    if "shortlist" in shape:  # it is then made from this run's text
+        weights = {key: weight for key, weight in weights.items() if weight.is_floating_point()}
+    return replace(parts, config=replace(parts.config, **shape), weights=weights)
 
 
 def begin(request: Request, pairs: Iterable[tuple[str, str]], valid: Valid | None) -> Checkpoint:
     """The run, with its text tokenised under `request.out`."""
     resumed = _resumed(request, valid) if request.resume else None
     if resumed is None:
-        _check_out(request.out)
+        check_out(request.out)
     with set_aside(pairs) as text:
-        run = resumed or _new(request, text)
+        run = resumed or (
+            _from(request.init(text), request) if request.init else _new(request, text)
+        )
         at = run.position
         at.corpus = tokenised.prepare(
             request.out / WORK, text, run.tokenizer, run.config, at.corpus
@@ -46,7 +64,7 @@ def begin(request: Request, pairs: Iterable[tuple[str, str]], valid: Valid | Non
     return run
 
 
-def _check_out(out: Path) -> None:
+def check_out(out: Path) -> None:
     """`out` must be able to take a new run."""
     if out.exists() and not out.is_dir():
         raise UserError(f"--out {out} is a file, not a folder")
@@ -67,12 +85,20 @@ def _new(request: Request, text: Text) -> Checkpoint:
         "arch": settings.arch,
         "vocab_size": len(tokenizer),
         "dropout": settings.dropout,
-        "copy": "uniform" if settings.arch in ("at", "mask-predict") else "soft",
+        "copy": archs.named(settings.arch).default_copy,
     }
     if preset.shortlist >= len(tokenizer):  # a small text has nothing to leave out
         fields["shortlist"] = 0
     config = replace(preset, **fields | request.shape)
     return Checkpoint(settings, config, tokenizer, Position(), {})
+
+
+def _from(model: Parts, request: Request) -> Checkpoint:
+    assert model.tokenizer is not None
+    settings = replace(Settings.fresh(request.given, {}, model.config), compact=model.compact)
+    config = replace(model.config, dropout=settings.dropout)
+    tensors = {f"weight/{name}": weight for name, weight in model.weights.items()}
+    return Checkpoint(settings, config, model.tokenizer, Position(), tensors)
 
 
 def _resumed(request: Request, valid: Valid | None) -> Checkpoint:

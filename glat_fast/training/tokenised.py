@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import operator
 import shutil
 from array import array
 from collections import Counter
@@ -33,7 +32,7 @@ def prepare(
 
     If that is not `expected`, which is empty for a new run, nothing is written.
     """
-    limits = config.ctc, config.positions(99), config.max_source, config._max_target
+    limits = config.ctc, config.positions(99), config.max_source, config.max_target
     key = hashlib.sha256(f"{text.digest}{limits}".encode() + tokenizer.proto).hexdigest()
     summary = _summary(folder)
     if summary.get("key") != key or expected not in ("", summary["fingerprint"]):
@@ -81,7 +80,7 @@ def _tokenise(
     ends_file.write(array("q", [0]))
     for sources, targets in text.chunks():
         ids, ends = array("i"), array("q")
-        for pair in zip(tokenizer.encode(sources), tokenizer.encode(targets), strict=True):
+        for pair in zip(tokenizer.encode(sources), tokenizer.encode_targets(targets), strict=True):
             faults[fault := _fault(*pair, config)] += 1
             for side in () if fault else pair:
                 ids.extend(side)
@@ -98,10 +97,6 @@ def _tokenise(
 def _fault(source: list[int], target: list[int], config: GLATConfig) -> str | None:
     if not source or not target:
         return _EMPTY
-    if len(source) > config.max_source or len(target) > config._max_target:
+    if len(source) > config.max_source or len(target) > config.max_target:
         return _TOO_LONG
-    if config.ctc:  # a path needs a frame for each token, and a blank between repeats
-        frames_needed = len(target) + sum(map(operator.eq, target, target[1:]))
-        if frames_needed > config.positions(len(source)):
-            return _INFEASIBLE
-    return None
+    return None if config.architecture.can_write(config, source, target) else _INFEASIBLE

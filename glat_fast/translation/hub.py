@@ -1,6 +1,5 @@
-"""A Hugging Face translation model as a teacher, behind the same engine as ours."""
+"""A teacher that our network cannot run: `transformers` does, behind the same engine as ours."""
 
-import logging
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -9,11 +8,11 @@ import torch
 
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_precision
-from glat_fast.model.autoregressive import LENGTH_MARGIN
+from glat_fast.model.archs.autoregressive import LENGTH_MARGIN
+from glat_fast.model.pretrained.t5 import listed_prefix
 from glat_fast.translation.engine import Engine
+from glat_fast.translation.plan import pretrained_identity
 from glat_fast.translation.protocols import Pending, Sources
-
-log = logging.getLogger(__name__)
 
 MAX_POSITIONS = 512
 LENGTH_RATIO = 3  # above our own, since its pieces may suit one language better than the other
@@ -34,11 +33,11 @@ class HubPlan:
     def engine(self, device: torch.device) -> Engine:
         if not find_spec("transformers"):
             raise UserError(
-                f"{self.name} is not a glat-fast model folder, and a Hugging Face teacher needs "
+                f"{self.name} cannot run in our network, and as a teacher it needs "
                 "transformers: pip install 'glat-fast[hub]'"
             )
         if self.precision == "int8":
-            raise UserError("a Hugging Face teacher runs in fp32, bf16 or fp16, not int8")
+            raise UserError(f"{self.name} runs in transformers: in fp32, bf16 or fp16, not int8")
         dtype = PRECISIONS[resolve_precision(self.precision, device)]
         teacher = _Teacher(*_load(self.name, dtype), device, self.prefix, self.beam)
         default = None if device.type == "cpu" else GPU_BATCH_TOKENS
@@ -48,7 +47,7 @@ class HubPlan:
         return CPU_WINDOW_LINES if device.type == "cpu" else GPU_WINDOW_LINES
 
     def identity(self) -> str:
-        return f"{self.name} with the prefix {self.prefix!r} and a beam of {self.beam}"
+        return pretrained_identity(self.name, self.prefix, self.beam)
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -79,7 +78,7 @@ class _Teacher:
     ) -> None:
         self._model, self._tokenizer = model.to(device).eval(), tokenizer
         self.device, self._beam = device, beam
-        prefix = _listed_prefix(model.config) if prefix is None else prefix
+        prefix = listed_prefix(model.config.to_dict()) if prefix is None else prefix
         # The tokenizer puts its own marks around any text: learn them from a word.
         (word,), whole = self.encode(["a"]), tokenizer("a").input_ids
         at = next(i for i in range(len(whole)) if whole[i : i + len(word)] == word)
@@ -111,13 +110,3 @@ class _Teacher:
 
     def release(self) -> bool:
         return False
-
-
-def _listed_prefix(config: Any) -> str:
-    """That of the first translation task in a T5-like model's config."""
-    tasks = getattr(config, "task_specific_params", None) or {}
-    for name, task in tasks.items():
-        if name.startswith("translation") and (prefix := task.get("prefix")):
-            log.info("each line gets the prefix %r; --prefix changes that", prefix)
-            return prefix
-    return ""

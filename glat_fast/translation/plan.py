@@ -1,43 +1,47 @@
-"""A model folder with the options to run it under, in a form that a worker process can be sent."""
+"""A model with the options to run it under, in a form that a worker process can be sent."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
-from glat_fast.model import folder
+from glat_fast.model import loading
+from glat_fast.model.search import Search
 from glat_fast.translation.engine import Engine
 from glat_fast.translation.translator import Translator
 from glat_fast.translation.windows import window_lines
 
+PRETRAINED_CPU_WINDOW_LINES = 1024  # they are slow, and a kill loses the window in hand
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    model: Path | None
+    model: loading.Name
     precision: str | None
     batch_tokens: int | None
+    prefix: str | None = None
     shortlist: bool = True
-    lengths: int = 1
-    reranker: Path | None = None
-    iterations: int | None = None
-    beam: int = 1
+    search: Search[Any] = field(default_factory=Search)  # with the reranker's name
 
     def engine(self, device: torch.device) -> Engine:
-        translator = Translator.load(self.model, device, self.precision, shortlist=self.shortlist)
-        search = self.lengths, self.reranker, self.iterations, self.beam
-        return translator._engine(self.batch_tokens, *search)
+        translator = Translator.load(
+            self.model, device, self.precision, shortlist=self.shortlist, prefix=self.prefix
+        )
+        return translator.engine(self.search, self.batch_tokens)
 
     def window_lines(self, device: torch.device) -> int:
+        if device.type == "cpu" and loading.own_folder(self.model) is None:
+            return PRETRAINED_CPU_WINDOW_LINES
         return window_lines(device.type)
 
     def identity(self) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
-        notes = {
-            " without a shortlist": not self.shortlist,
-            f" with {self.lengths} lengths": self.lengths > 1,
-            f" with {self.iterations} iterations": self.iterations,
-            f" with a beam of {self.beam}": self.beam > 1,
-        }
-        ranked = f" ranked by {folder.digest(self.reranker)}" if self.reranker else ""
-        changes = "".join(note for note, holds in notes.items() if holds)
-        return folder.digest(self.model or folder.BUNDLED) + changes + ranked
+        if loading.own_folder(self.model) is None:
+            return pretrained_identity(str(self.model), self.prefix, self.search.beam)
+        notes = "" if self.shortlist else " without a shortlist"
+        notes += "" if self.prefix is None else f" with the prefix {self.prefix!r}"
+        return loading.digest(self.model) + notes + self.search.identity(loading.digest)
+
+
+def pretrained_identity(name: str, prefix: str | None, beam: int) -> str:
+    return f"{name} with the prefix {prefix!r} and a beam of {beam}"

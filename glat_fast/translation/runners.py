@@ -9,6 +9,7 @@ from torch import Tensor
 
 from glat_fast.batching import padded
 from glat_fast.model.network import GLAT
+from glat_fast.model.reranker import Reranker
 from glat_fast.model.search import Search
 from glat_fast.ops._backends import choose
 from glat_fast.translation.cuda import CudaQueue, Outputs, Replay
@@ -20,7 +21,7 @@ MAX_GRAPHS = 64
 def runner_for(model: GLAT) -> "Runner":
     """For the model's default search."""
     device = model.embedding.device
-    if device.type == "cuda" and choose(device) == "triton" and model.config._one_pass:
+    if device.type == "cuda" and choose(device) == "triton" and model.architecture.one_pass:
         return GraphRunner(model, CudaQueue(device))
     return Runner(model)
 
@@ -28,11 +29,10 @@ def runner_for(model: GLAT) -> "Runner":
 class Runner:
     asynchronous = False
 
-    def __init__(self, model: GLAT, search: Search | None = None) -> None:
+    def __init__(self, model: GLAT, search: Search[Reranker] | None = None) -> None:
         self.model, self._search = model, search or Search()
-        self._search.check(model.config)
         self.device = model.embedding.device
-        readers = model, self._search.reranker or model
+        readers = [model] if self._search.reranker is None else [model, self._search.reranker.model]
         self.max_source = min(reader.config.max_source for reader in readers)
         # A narrow model needs more rows to outweigh Python's cost for each batch.
         self.thread_tokens = 2048 if model.config.width <= 128 else 1024
@@ -41,7 +41,7 @@ class Runner:
         return self.model.config.positions(tokens) * self._search.candidates
 
     def start(self, sources: Sources, budget: int) -> Pending:
-        done = _trimmed(*self.model.translate(padded(sources), **vars(self._search)))
+        done = _trimmed(*self.model.search(padded(sources), self._search))
         return lambda: done
 
     def release(self) -> bool:
@@ -104,11 +104,11 @@ class GraphRunner(Runner):
                 self._queue.drain()  # it may still be running
                 del oldest
             self._graphs[shape] = None
-            return self.model._translate_fixed(source, rows)
+            return self.model.search_fixed(source, rows)
         self._graphs.move_to_end(shape)
         if (graph := self._graphs[shape]) is None:
             fixed = source.clone()
-            replay = self._queue.capture(lambda: self.model._translate_fixed(fixed, rows))
+            replay = self._queue.capture(lambda: self.model.search_fixed(fixed, rows))
             graph = self._graphs[shape] = _Graph(fixed, replay)
         graph.source.copy_(source)
         return graph.replay()

@@ -11,10 +11,10 @@ from glat_fast.translation.windows import Window
 log = logging.getLogger(__name__)
 
 # Asks an engine to advance. Calling the result waits for the answer.
-Lane = Callable[[Window | None], Callable[[], Done]]
+Advance = Callable[[Window | None], Callable[[], Done]]
 
 
-def local_lane(engine: Engine) -> Lane:
+def local_engine(engine: Engine) -> Advance:
     def advance(window: Window | None) -> Callable[[], Done]:
         done = engine.advance(window)
         return lambda: done
@@ -22,14 +22,16 @@ def local_lane(engine: Engine) -> Lane:
     return advance
 
 
-def translations(lanes: Sequence[Lane], windows: Iterable[Window | None]) -> Iterator[list[str]]:
-    """The lanes are all a window behind, or none is: answers come in the order of the turns."""
-    turns = itertools.cycle(lanes)
-    # Every worker has its next window waiting. A lane in this process has answered already.
-    backlog = 2 * len(lanes) - 1 if len(lanes) > 1 else 0
+def translations(
+    engines: Sequence[Advance], windows: Iterable[Window | None]
+) -> Iterator[list[str]]:
+    """The engines are all a window behind, or none is: answers come in the order of the turns."""
+    turns = itertools.cycle(engines)
+    # Every worker has its next window waiting. An engine in this process has answered already.
+    backlog = 2 * len(engines) - 1 if len(engines) > 1 else 0
     answers: deque[Callable[[], Done]] = deque()
     for window in windows:
-        answers.extend(next(turns)(window) for _ in range(1 if window else len(lanes)))
+        answers.extend(next(turns)(window) for _ in range(1 if window else len(engines)))
         while len(answers) > (backlog if window else 0):
             done = answers.popleft()()
             for warning in done.warnings:

@@ -17,17 +17,17 @@ import torch
 
 from glat_fast.errors import UserError
 from glat_fast.translation.engine import Done, Engine
-from glat_fast.translation.schedule import Lane, local_lane
+from glat_fast.translation.schedule import Advance, local_engine
 from glat_fast.translation.windows import Window
 
 Load = Callable[[torch.device], Engine]
 
 
 @contextmanager
-def open_lanes(load: Load, devices: list[torch.device]) -> Iterator[list[Lane]]:
-    """A lane with the model loaded for each device. Workers share out this process's threads."""
+def open_engines(load: Load, devices: list[torch.device]) -> Iterator[list[Advance]]:
+    """An engine with the model loaded for each device. Workers share out this process's threads."""
     if len(devices) == 1:
-        yield [local_lane(load(devices[0]))]
+        yield [local_engine(load(devices[0]))]
         return
     threads = max(1, torch.get_num_threads() // len(devices))
     with ExitStack() as stack:

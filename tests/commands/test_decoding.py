@@ -1,13 +1,11 @@
 """The other architectures and searches, from the command line and from Python."""
 
 import json
-import shutil
 
 import pytest
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.tokenizer import Tokenizer
 
 ENGLISH, GERMAN = toy.pairs(100, seed=2)
 
@@ -46,21 +44,20 @@ def test_a_reranker_is_a_translator_or_its_folder(models):
 
 
 def test_candidates_count_against_the_budget(models, monkeypatch):
-    sizes, translate = [], GLAT.translate
+    sizes, translate = [], GLAT.search
 
-    def record(self, source, **search):
-        sizes.append(len(source) * (source.shape[1] + 1) * search["lengths"])
-        return translate(self, source, **search)
+    def record(self, source, search):
+        sizes.append(len(source) * (source.shape[1] + 1) * search.lengths)
+        return translate(self, source, search)
 
-    monkeypatch.setattr(GLAT, "translate", record)
+    monkeypatch.setattr(GLAT, "search", record)
     Translator.load(models["glat"], "cpu").translate(ENGLISH, lengths=7, batch_tokens=300)
     assert 250 < max(sizes) <= 300
 
 
-def test_a_reranker_with_as_many_pieces_but_others_is_refused(glat, models, tmp_path):
-    other = shutil.copytree(models["at"], tmp_path / "other")
-    size = len(Tokenizer.load(other / "tokenizer.model"))
-    lines = [line[::-1] for side in toy.pairs(200) for line in side]
-    (other / "tokenizer.model").write_bytes(Tokenizer.train(lines, size).proto)
-    args = "--model", models["glat"], "--lengths", 2, "--reranker", other
-    assert "another vocabulary: its piece" in glat.refused("translate", *args, stdin=b"one")
+def test_a_reranker_with_other_pieces_scores_the_text(glat, data, models, tmp_path):
+    """Read as ids, the candidates would be nonsense to it, and it would pick wrong lengths."""
+    text = "--src", data.src, "--tgt", data.tgt, "--vocab-size", 60
+    glat("train", *text, "--out", tmp_path, "--arch", "at", *toy.TRAINING)
+    output = Translator.load(models["glat"]).translate(ENGLISH, lengths=5, reranker=tmp_path)
+    assert sum(a == b for a, b in zip(output, GERMAN, strict=True)) >= 90

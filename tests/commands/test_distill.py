@@ -23,7 +23,7 @@ def distill(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def t5(tmp_path_factory):
-    """An untrained T5 with a word for each piece: its folder, and its greedy translation."""
+    """An untrained T5 whose tokenizer only transformers reads, and its greedy translation."""
     transformers, tokenizers = map(pytest.importorskip, ("transformers", "tokenizers"))
     pieces = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "<unk>")
@@ -83,10 +83,9 @@ def test_a_hugging_face_teacher(glat, distill, t5, tmp_path):
     assert len(lines(tmp_path)) == len(ENGLISH)
 
 
-def test_a_teacher_that_cannot_be_used(glat, distill, model, t5, tmp_path, monkeypatch):
+def test_a_teacher_that_cannot_be_used(glat, distill, t5, tmp_path, monkeypatch):
     assert "no config.json" in glat.refused(*distill, tmp_path)
-    assert "--prefix" in glat.refused(*distill, model, "--prefix", "say")
-    assert "neither" in glat.refused(*distill, tmp_path / "missing")
+    assert "no model folder" in glat.refused(*distill, tmp_path / "missing")
     assert "int8" in glat.refused(*distill, t5[0], "--precision", "int8")
     monkeypatch.setattr(hub, "find_spec", lambda name: None)
     assert "glat-fast[hub]" in glat.refused(*distill, t5[0])

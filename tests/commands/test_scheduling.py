@@ -7,9 +7,11 @@ import torch
 import toy
 
 from glat_fast import GLAT, Translator
+from glat_fast.model.archs.length import LengthFirst
+from glat_fast.model.search import Search
 from glat_fast.translation import runners
 from glat_fast.translation.runners import GraphRunner, Runner
-from glat_fast.translation.schedule import local_lane, translations
+from glat_fast.translation.schedule import local_engine, translations
 from glat_fast.translation.windows import windows
 
 ARCHS = ["glat-ctc", "glat"]
@@ -47,7 +49,7 @@ class HostQueue:
 
 def graphed(folder, **options):
     translator, queue = Translator.load(folder, "cpu", "fp32", **options), HostQueue()
-    translator._runner = GraphRunner(translator._runner.model, queue)
+    translator._runner = GraphRunner(translator.model, queue)
     return translator, queue
 
 
@@ -69,29 +71,29 @@ def test_buckets_change_no_translation_and_are_captured_once(models, arch):
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_fixed_form_reads_no_value(models, arch, monkeypatch):
     """Meta tensors have none. The ops, which promise the same, are left out."""
-    model = Translator.load(models[arch], "cpu", "fp32")._runner.model.to("meta")
+    model = Translator.load(models[arch], "cpu", "fp32").model.to("meta")
     monkeypatch.setattr(
         "glat_fast.model.layers.attention", lambda x, *_: x[:, : model.config.width]
     )
     monkeypatch.setattr("glat_fast.ops.ctc_collapse", lambda ids, lengths, **_: (ids, lengths))
-    tokens, lengths = model._translate_fixed(torch.zeros(3, 7, dtype=torch.long, device="meta"), 48)
+    tokens, lengths = model.search_fixed(torch.zeros(3, 7, dtype=torch.long, device="meta"), 48)
     assert tokens.shape == (3, 16 if arch == "glat-ctc" else 71) and lengths.shape == (3,)
 
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_fixed_form_agrees_on_every_backend(each, models, arch):
-    model = Translator.load(models[arch], each.device, "fp32")._runner.model
+    model = Translator.load(models[arch], each.device, "fp32").model
     source = torch.tensor([[20, 21, 22, 23], [24, 25, -100, -100], [-100] * 4], device=each.device)
     wanted = runners._trimmed(*model.translate(source[:2]))
-    assert runners._trimmed(*model._translate_fixed(source, 30))[:2] == wanted
+    assert runners._trimmed(*model.search_fixed(source, 30))[:2] == wanted
 
 
 def test_a_batch_that_outgrows_its_rows_is_done_again(models, monkeypatch):
-    sizes = GLAT._sizes
-    monkeypatch.setattr(GLAT, "_sizes", lambda *args: 2 * sizes(*args))
+    sizes = LengthFirst.sizes
+    monkeypatch.setattr(LengthFirst, "sizes", lambda *args: 2 * sizes(*args))
     (translator, _), wanted = graphed(models["glat"]), plain(models["glat"])
     assert translator.translate(ENGLISH, batch_tokens=400) == wanted
-    monkeypatch.delattr(GLAT, "translate")  # by now it leaves enough room
+    monkeypatch.delattr(GLAT, "search")  # by now it leaves enough room
     assert translator.translate(ENGLISH, batch_tokens=400) == wanted
 
 
@@ -105,20 +107,20 @@ def test_graphs_and_their_batches_are_bounded(model, monkeypatch):
 
 
 def test_out_of_memory_halves_the_batch(model, monkeypatch, caplog):
-    (translator, queue), wanted, real = graphed(model), plain(model), GLAT._translate_fixed
+    (translator, queue), wanted, real = graphed(model), plain(model), GLAT.search_fixed
 
     def cramped(self, source, rows):
         if rows > 300:
             raise torch.OutOfMemoryError
         return real(self, source, rows)
 
-    monkeypatch.setattr(GLAT, "_translate_fixed", cramped)
+    monkeypatch.setattr(GLAT, "search_fixed", cramped)
     assert translator.translate(ENGLISH, batch_tokens=2000) == wanted
     assert queue.releases == caplog.text.count("out of memory") == 3
 
 
 def test_out_of_memory_first_drops_the_graphs(model, monkeypatch, caplog):
-    (translator, _), real = graphed(model), GLAT._translate_fixed
+    (translator, _), real = graphed(model), GLAT.search_fixed
     translator.translate(ENGLISH, batch_tokens=200)
 
     def cramped(*args):
@@ -126,21 +128,21 @@ def test_out_of_memory_first_drops_the_graphs(model, monkeypatch, caplog):
             raise torch.OutOfMemoryError
         return real(*args)
 
-    monkeypatch.setattr(GLAT, "_translate_fixed", cramped)
+    monkeypatch.setattr(GLAT, "search_fixed", cramped)
     assert translator.translate(["one two"]) == ["eins zwei"] and caplog.text == ""
 
 
 def test_out_of_memory_in_a_batch_that_is_done_again(models, monkeypatch, caplog):
-    sizes, real = GLAT._sizes, GLAT.translate
-    monkeypatch.setattr(GLAT, "_sizes", lambda *args: 3 * sizes(*args))
+    sizes, real = LengthFirst.sizes, GLAT.search
+    monkeypatch.setattr(LengthFirst, "sizes", lambda *args: 3 * sizes(*args))
     (translator, _), wanted = graphed(models["glat"]), plain(models["glat"], ENGLISH[:15])
 
-    def cramped(self, source, **search):
+    def cramped(self, source, search):
         if len(source) > 4:
             raise torch.OutOfMemoryError
-        return real(self, source)
+        return real(self, source, search)
 
-    monkeypatch.setattr(GLAT, "translate", cramped)
+    monkeypatch.setattr(GLAT, "search", cramped)
     assert translator.translate(ENGLISH[:15]) == wanted and "out of memory" in caplog.text
 
 
@@ -154,8 +156,8 @@ def test_out_of_memory_on_one_sentence_is_an_error(model, monkeypatch):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_lanes_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
-    lanes = [local_lane(graphed(model)[0]._engine(None)) for _ in range(count)]
+def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
+    engines = [local_engine(graphed(model)[0].engine(Search())) for _ in range(count)]
     read, output = [], []
 
     def source():
@@ -166,7 +168,7 @@ def test_lanes_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
             read.append(line)
             yield line
 
-    for lines in translations(lanes, windows(source(), 7)):
+    for lines in translations(engines, windows(source(), 7)):
         output += lines
         assert len(read) - len(output) <= 7 * 3 * count
     assert output == plain(model)

@@ -7,7 +7,6 @@ import torch
 import toy
 
 from glat_fast import GLAT, GLATConfig, Translator
-from glat_fast.model import folder
 from glat_fast.model.packing import Packing
 
 
@@ -21,16 +20,16 @@ def test_a_shortlist_finds_the_words_that_are_not_common(glat, data, tmp_path, a
         assert sum(a == b for a, b in zip(output, german, strict=True)) >= 95
         assert [translator.translate([line])[0] for line in english[:10]] == output[:10]
 
-    model, tokenizer = folder.load(tmp_path)
+    model = GLAT.load(tmp_path)
     model.vocabulary.candidates.fill_(-100)
-    folder.save(tmp_path, model.config, model.state_dict(), tokenizer)
+    model.save(tmp_path)
     text = " ".join(toy.ENGLISH[:4]).encode()
     assert len(set(glat("translate", "--model", tmp_path, stdin=text).out.split())) <= 2
     whole = glat("translate", "--model", tmp_path, "--no-shortlist", stdin=text)
     assert whole.out.split() == toy.GERMAN[:4]
 
     model.vocabulary.candidates[0, 0] = 10**6
-    folder.save(tmp_path, model.config, model.state_dict(), tokenizer)
+    model.save(tmp_path)
     assert "shortlist" in glat.refused("translate", "--model", tmp_path)
 
 

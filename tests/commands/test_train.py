@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from glat_fast import Translator
 from glat_fast.reading import read_pairs
-from glat_fast.training import keeper, learner, loop
+from glat_fast.training import best, learner, loop
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.learner import Learner
 from glat_fast.training.settings import Settings
@@ -107,7 +107,7 @@ def test_a_failed_save_leaves_the_last_one(glat, data, out, monkeypatch):
 
 def test_the_best_model_is_kept(glat, data, out, monkeypatch):
     scores = iter([10, 30, 0, 20, 0])  # each 0 is an average's
-    monkeypatch.setattr(keeper.BLEU, "corpus_score", lambda *_: SimpleNamespace(score=next(scores)))
+    monkeypatch.setattr(best.BLEU, "corpus_score", lambda *_: SimpleNamespace(score=next(scores)))
     args, seen = (*data.train, *data.valid, "--out", out), []
     for steps, flags in ((2, ()), (4, ("--resume",)), (6, ("--resume",))):
         result = glat(*args, "--steps", steps, *flags)

@@ -1,0 +1,131 @@
+import logging
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from glat_fast.atomic import partial_path
+from glat_fast.cli import job, options, run
+from glat_fast.errors import UserError
+from glat_fast.reading import open_lines
+from glat_fast.training.settings import NEW_STUDENT, Settings, parse_glance_ratio
+
+if TYPE_CHECKING:
+    from glat_fast.training.lessons import Lesson
+    from glat_fast.translation.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def convert(
+    teacher: Annotated[
+        str,
+        Option("--from", metavar="NAME|DIR", help="A T5 or Marian model, or an at model of ours."),
+    ],
+    src: Annotated[
+        list[Path],
+        Option(metavar="FILE", help="Source sentences, one on each line. May be given again."),
+    ],
+    out: options.Out,
+    tgt: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Translations of the --src in the same place. The teacher translates the rest.",
+        ),
+    ] = None,
+    prefix: options.Prefix = None,
+    valid_src: options.ValidSource = None,
+    valid_tgt: Annotated[
+        Path | None, Option(metavar="FILE", help="Its translations. [default: the teacher's]")
+    ] = None,
+    steps: options.Steps = None,
+    minutes: options.Minutes = None,
+    resume: options.ResumeRun = False,
+    decoder_layers: Annotated[
+        int | None, Option(min=1, metavar="N", help="[default: half of the teacher's]")
+    ] = None,
+    upsampling: options.Upsampling = None,
+    vocab_size: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Keep the pieces that the text uses most. [default: all]"),
+    ] = None,
+    shortlist: options.ShortlistSize = None,
+    thaw: options.Thaw = None,
+    bigram_from: options.BigramFrom = None,
+    glance_ratio: options.GlanceRatio = None,
+    glance_until: options.GlanceUntil = None,
+    lr: options.Rate = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    batch_tokens: options.BatchTokens = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Turn a pretrained translator into a one-pass model, from source text alone."""
+    targets: list[Path | None] = [*(tgt or ())]
+    if len(targets) > len(src):
+        raise UserError(f"there are {len(targets)} --tgt for {len(src)} --src")
+    targets += [None] * (len(src) - len(targets))
+    if valid_tgt is not None and valid_src is None:
+        raise UserError("--valid-tgt needs --valid-src")
+    given = options.given(
+        steps=steps,
+        minutes=minutes,
+        thaw=thaw,
+        bigram_from=bigram_from,
+        glance_until=glance_until,
+        lr=lr,
+        seed=seed,
+        batch_tokens=batch_tokens,
+    )
+    given |= {} if glance_ratio is None else parse_glance_ratio(glance_ratio)
+    shape = options.given(decoder_layers=decoder_layers, upsampling=upsampling, shortlist=shortlist)
+
+    from glat_fast import hardware
+    from glat_fast.model import loading
+    from glat_fast.training import lessons, start, student
+    from glat_fast.training.checkpoint import CHECKPOINT, WORK
+    from glat_fast.training.ranks import joined
+    from glat_fast.translation.plan import Plan
+
+    options.use_threads(threads)
+    resume = resume and (out / CHECKPOINT).exists()  # the teacher's work is always taken up again
+    given = given if resume else NEW_STUDENT | given
+    plan = Plan(model=teacher, prefix=prefix, precision=None, batch_tokens=None)
+
+    def begin() -> tuple[Any, Any]:
+        if not resume:
+            start.check_out(out)
+        parts, wanted = loading.read(teacher, prefix), student.Shape(**shape)
+        settings = Settings.fresh(given, {}, wanted.config(parts.config))
+        hardware.resolve_precision(precision, ranks.device, False, parts.config.form.fits_fp16)
+        (out / WORK).mkdir(parents=True, exist_ok=True)
+        copied = partial(lessons.Lesson.copied, encoding=encoding, teacher=plan.identity())
+        texts = [
+            copied(*files, stem=out / WORK / f"text-{number}")
+            for number, files in enumerate(zip(src, targets, strict=True), 1)
+        ]
+        held = valid_src and copied(valid_src, valid_tgt, stem=out / WORK / "valid")
+        for lesson in filter(None, (*texts, held)):
+            _teach(plan, lesson, str(ranks.device))
+        pairs, valid = lessons.split(texts, held)
+        if valid and not valid_tgt:
+            whose = "--tgt" if tgt and not held else "the teacher's translations"
+            log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
+        init = partial(student.student, parts, wanted, vocab_size, settings.seed)
+        request = start.Request(out=out, resume=resume, given=given, shape=shape, init=init)
+        return start.begin(request, pairs, valid), valid
+
+    with joined(device) as ranks:
+        run.train(*ranks.first(begin), out, ranks, precision)
+
+
+def _teach(plan: "Plan", lesson: "Lesson", device: str) -> None:
+    if not lesson.target.exists():
+        log.info("the teacher translates %d lines", lesson.lines)
+        begun = partial_path(lesson.target).exists()
+        with open_lines(lesson.source, "utf-8") as reader:
+            job.run(plan, device, reader, lesson.source, lesson.target, resume=begun)

@@ -1,0 +1,58 @@
+"""What the network, the trainer and the engine ask of an architecture."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.objective import Objective, Sums
+from glat_fast.model.search import Search
+
+if TYPE_CHECKING:
+    from glat_fast.model.network import GLAT
+    from glat_fast.model.reranker import Reranker
+
+GLANCING_SETTINGS = ("glance_start", "glance_until", "distance", "glance_count", "share_dropout")
+
+
+class Architecture(ABC):
+    """It has no state. Sources and targets are padded ids, as `GLAT` takes them."""
+
+    causal = False  # whether a position of the decoder sees only earlier ones
+    glances = False
+    one_pass = False  # if so it has `search_fixed`, which a CUDA graph can hold
+    upsamples = False
+    search_options: tuple[str, ...] = ()  # the fields of Search that it takes
+    validation_search: Search[Any] = Search()
+    teacher_search: Search[Any] = Search()
+
+    settings: tuple[str, ...] = ()  # of training, beyond those that every architecture takes
+    default_copy = "uniform"
+    default_label_smoothing = 0.1
+
+    def extra_weights(self, config: GLATConfig) -> dict[str, nn.Module]:
+        return {}
+
+    def writes_marker(self, config: GLATConfig) -> bool:
+        """Whether its searches can pick the id after the last piece."""
+        return False
+
+    def max_target(self, config: GLATConfig) -> int:
+        return config.max_positions
+
+    def can_write(self, config: GLATConfig, source: list[int], target: list[int]) -> bool:
+        """For a pair within the limits of length."""
+        return True
+
+    @abstractmethod
+    def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums: ...
+
+    @abstractmethod
+    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+        """Padded translations and their lengths."""
+
+    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+        raise ValueError(f"{net.config.arch} does not translate in one pass")

@@ -1,0 +1,143 @@
+"""ctc and glat-ctc: write a word or a blank on each of the frames, and collapse them."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from glat_fast import ops
+from glat_fast.model import bigrams
+from glat_fast.model.archs.base import GLANCING_SETTINGS, Architecture
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.glancing import Comparison, glance
+from glat_fast.model.objective import Objective, Sums
+from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
+from glat_fast.model.search import Search
+from glat_fast.model.vocabulary import Projection
+
+if TYPE_CHECKING:
+    from glat_fast.model.network import GLAT
+    from glat_fast.model.reranker import Reranker
+
+CTC_SHARE = 0.05  # of CTC's loss for a token, beside the bigram loss: it keeps the words in order
+
+
+class _Task(NamedTuple):
+    """A batch's targets, in the ids that its softmax covers. The blank is the last of those."""
+
+    words: Projection
+    ids: Tensor | None  # the network's id for each; None if they are the same
+    targets: Tensor
+    lengths: Tensor
+
+    @property
+    def blank(self) -> int:
+        return len(self.words.weight) - 1
+
+    def network_ids(self, ids: Tensor) -> Tensor:
+        return ids if self.ids is None else torch.where(ids < 0, PAD, self.ids[ids.clamp(min=0)])
+
+
+class CTC(Architecture):
+    one_pass = upsamples = True
+    settings: tuple[str, ...] = ("copy", "upsampling", "loss", "bigram_from", "softmax_pieces")
+    default_copy = "soft"
+    default_label_smoothing = 0.0
+
+    def writes_marker(self, config: GLATConfig) -> bool:
+        return True
+
+    def can_write(self, config: GLATConfig, source: list[int], target: list[int]) -> bool:
+        """A path needs a frame for each token, and a blank between repeats."""
+        needed = len(target) + sum(map(operator.eq, target, target[1:]))
+        return needed <= config.positions(len(source))
+
+    def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
+        context, task = net.encode(source), _task(net, source, target, objective.softmax_pieces)
+        rows = net.packing(net.config.positions(context.lengths))
+        inputs, counts = net.copier(context, rows), None
+        if self.glances and objective.ratio is not None:
+            compare = partial(_compare, net, rows, task, objective)
+            inputs, _, counts = glance(net, inputs, rows, context, objective, compare)
+        hidden = net.decode(inputs, rows, context)
+        return Sums.of(_loss(net, hidden, rows, task, objective), task.lengths.sum(), counts)
+
+    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+        context = net.encode(source)
+        return _greedy(net, context, net.packing(net.config.positions(context.lengths)))
+
+    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+        context, config = net.encode(source, fixed=True), net.config
+        longest = min(config.positions(source.shape[1]), config.max_positions)
+        fitted = Packing.fitted(config.positions(context.lengths), longest, rows)
+        return _greedy(net, context, fitted)
+
+
+class GlancingCTC(CTC):
+    glances = True
+    settings = (*CTC.settings, *GLANCING_SETTINGS, "reveal")
+
+
+def _greedy(net: GLAT, source: Source, rows: Packing) -> tuple[Tensor, Tensor]:
+    hidden = net.decode(net.copier(source, rows), rows, source)
+    path = rows.pad(net.best(hidden, rows, source), PAD)
+    return ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD)
+
+
+def _task(net: GLAT, source: Tensor, target: Tensor, common: Tensor | None) -> _Task:
+    """Worked out where the ids are: on the CPU, that keeps a GPU from waiting."""
+    device, (targets, lengths) = net.embedding.device, left_aligned(target)
+    if common is None:
+        return _Task(net.projection(), None, send(targets, device), send(lengths, device))
+    own = source.flatten(), target.flatten(), target.new_tensor([net.marker])
+    ids = torch.cat([common.to(target.device), *own]).clamp(min=0).unique()
+    targets = torch.where(targets < 0, PAD, torch.searchsorted(ids, targets))
+    ids, targets, lengths = (send(part, device) for part in (ids, targets, lengths))
+    return _Task(net.projection().rows(ids), ids, targets, lengths)
+
+
+def _compare(
+    net: GLAT, rows: Packing, task: _Task, objective: Objective, hidden: Tensor
+) -> Comparison:
+    """Against the likeliest path that writes the target."""
+    weight, bias = net.vocabulary.with_blank(task.words)
+    guess = rows.pad(ops.linear_argmax(hidden, weight, bias))
+    lattice = task.targets, rows.lengths, task.lengths
+    path = ops.linear_ctc_align(
+        rows.pad(hidden), weight, *lattice, blank=task.blank, pad_id=PAD, bias=bias
+    )
+    edits = None
+    if objective.distance != "hamming":
+        words, sizes = ops.ctc_collapse(guess, rows.lengths, blank=task.blank, pad_id=PAD)
+        edits = ops.edit_distance(words, task.targets, sizes, task.lengths, kind=objective.distance)
+    reveal = task.network_ids(path.next_labels) if objective.reveal_next else None
+    return Comparison(task.network_ids(guess), task.network_ids(path.labels), reveal, edits)
+
+
+def _loss(net: GLAT, hidden: Tensor, rows: Packing, task: _Task, objective: Objective) -> Tensor:
+    """A sum over the target tokens."""
+    weight, bias = task.words
+    if not objective.bigram and (weight.requires_grad or objective.label_smoothing):
+        return ops.linear_ctc_loss(
+            rows.pad(hidden),
+            net.vocabulary.with_blank(task.words).weight,
+            task.targets,
+            rows.lengths,
+            task.lengths,
+            blank=task.blank,
+            bias=bias,
+            label_smoothing=objective.label_smoothing,
+            reduction="sum",
+            zero_infinity=True,
+        )
+    blank = weight[-1:] if net.vocabulary.blank is None else net.vocabulary.blank
+    scores = bigrams.frames(hidden, rows, weight[:-1], blank, bias, task.targets)
+    in_order = bigrams.ctc_loss(scores, task.targets, task.lengths)
+    if not objective.bigram:
+        return in_order
+    in_pairs = bigrams.bigram_loss(scores, task.targets, task.lengths)
+    return in_pairs * task.lengths.sum() + CTC_SHARE * in_order

@@ -1,0 +1,131 @@
+"""nat and glat: predict the target's length, and write one word at each position."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from glat_fast import ops
+from glat_fast.model.archs.base import GLANCING_SETTINGS, Architecture
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.glancing import Comparison, glance
+from glat_fast.model.objective import Counts, Objective, Sums, cross_entropy
+from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
+from glat_fast.model.search import Search
+
+if TYPE_CHECKING:
+    from glat_fast.model.network import GLAT
+    from glat_fast.model.reranker import Reranker
+
+MAX_LENGTH_GAP = 64  # the length token classifies the target's length less the source's
+
+
+class LengthFirst(Architecture):
+    one_pass = True
+    search_options: tuple[str, ...] = ("lengths", "reranker")
+    settings: tuple[str, ...] = ("copy",)
+    default_copy = "soft"
+
+    def extra_weights(self, config: GLATConfig) -> dict[str, nn.Module]:
+        return {"length": nn.Linear(config.width, 2 * MAX_LENGTH_GAP + 1)}
+
+    def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
+        context, (ids, lengths) = net.encode(source), left_aligned(target)
+        rows, ids = net.packing(lengths), send(ids, net.embedding.device)
+        inputs, given, counts = self.training_inputs(net, context, rows, ids, objective)
+        hidden = net.decode(inputs, rows, context)
+        labels = rows.pack(ids if given is None else ids.masked_fill(given, PAD))
+        loss, scored = cross_entropy(hidden, net.projection(), labels, objective.label_smoothing)
+        gap = (rows.lengths - context.device_lengths).clamp(-MAX_LENGTH_GAP, MAX_LENGTH_GAP)
+        scores = length_scores(net, context)
+        length_loss = F.cross_entropy(scores, gap + MAX_LENGTH_GAP, reduction="sum")
+        return Sums.of(loss + length_loss, scored, counts)
+
+    def training_inputs(
+        self, net: GLAT, source: Source, rows: Packing, target: Tensor, objective: Objective
+    ) -> tuple[Tensor, Tensor | None, Counts | None]:
+        """The decoder's inputs, the positions whose words they show, and a first pass's counts."""
+        inputs = net.copier(source, rows)
+        if not self.glances or objective.ratio is None:
+            return inputs, None, None
+
+        def compare(hidden: Tensor) -> Comparison:
+            guess = rows.pad(ops.linear_argmax(hidden, *net.projection()))
+            if (kind := objective.distance) == "hamming":
+                return Comparison(guess, target)
+            edits = ops.edit_distance(guess, target, rows.lengths, rows.lengths, kind=kind)
+            return Comparison(guess, target, edits=edits)
+
+        return glance(net, inputs, rows, source, objective, compare)
+
+    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+        context = net.encode(source)
+        if self.one_pass and search.lengths == 1:
+            rows = net.packing(self.sizes(net, context))
+            return _best_words(net, context, rows), rows.lengths
+
+        reranker = search.reranker if search.lengths > 1 else None
+        readers = [net] if reranker is None else [net, reranker.model]
+        longest = min(reader.config.max_target for reader in readers)
+        rows = likeliest_lengths(net, context, search.lengths, longest)
+        if reranker is None:
+            words, log_probs = self.scored_words(net, context, rows, search)
+            scores = log_probs.sum(1) / rows.lengths
+        else:
+            if self.one_pass:
+                words = _best_words(net, context, rows)
+            else:
+                words, _ = self.scored_words(net, context, rows, search)
+            scores = send(reranker.scores(source, words), words.device)
+        choice = scores.view(len(source), -1).argmax(1, keepdim=True)
+        words = words.unflatten(0, (len(source), -1)).take_along_dim(choice[..., None], 1)[:, 0]
+        return words, rows.lengths.view(len(source), -1).gather(1, choice)[:, 0]
+
+    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+        context = net.encode(source, fixed=True)
+        longest = min(source.shape[1] + MAX_LENGTH_GAP, net.config.max_positions)
+        fitted = Packing.fitted(self.sizes(net, context), longest, rows)
+        return _best_words(net, context, fitted), fitted.lengths
+
+    def sizes(self, net: GLAT, source: Source) -> Tensor:
+        """Each sentence's likeliest length."""
+        gap = length_scores(net, source).argmax(1) - MAX_LENGTH_GAP
+        return (source.device_lengths + gap).clamp(1, net.config.max_positions)
+
+    def scored_words(
+        self, net: GLAT, source: Source, rows: Packing, search: Search[Reranker]
+    ) -> tuple[Tensor, Tensor]:
+        return scored_pass(net, net.copier(source, rows), source, rows)
+
+
+class Glancing(LengthFirst):
+    glances = True
+    settings = (*LengthFirst.settings, *GLANCING_SETTINGS)
+
+
+def length_scores(net: GLAT, source: Source) -> Tensor:
+    return net.get_submodule("length")(source.encoded[source.packing.offsets[1:] - 1]).float()
+
+
+def likeliest_lengths(net: GLAT, source: Source, count: int, longest: int) -> Packing:
+    """`count` lengths in a row for each sentence, all different if as many lie in 1..`longest`."""
+    scores = length_scores(net, source)
+    gaps = torch.arange(-MAX_LENGTH_GAP, MAX_LENGTH_GAP + 1, device=scores.device)
+    sizes = source.device_lengths[:, None] + gaps
+    likeliest = scores.masked_fill((sizes < 1) | (sizes > longest), -torch.inf).topk(count).indices
+    return net.packing(sizes.gather(1, likeliest).clamp(1, longest).flatten())
+
+
+def scored_pass(net: GLAT, inputs: Tensor, source: Source, rows: Packing) -> tuple[Tensor, Tensor]:
+    """Padded ids, from the whole vocabulary, and their log-probabilities, padded with 0."""
+    words = net.projection(searching=True).rows(slice(net.marker))
+    log_probs, ids = ops.linear_max(net.decode(inputs, rows, source), *words)
+    return rows.pad(ids, PAD), rows.pad(log_probs)
+
+
+def _best_words(net: GLAT, source: Source, rows: Packing) -> Tensor:
+    hidden = net.decode(net.copier(source, rows), rows, source)
+    return rows.pad(net.best(hidden, rows, source), PAD)

@@ -1,0 +1,68 @@
+"""A model as it is stored: its config, weights and tokenizer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from glat_fast.errors import UserError
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.network import GLAT
+from glat_fast.model.storage import Weights
+from glat_fast.tokenizer import LANGUAGE_TAG, Tokenizer
+
+
+@dataclass(frozen=True)
+class Parts:
+    config: GLATConfig
+    weights: Weights  # in fp32
+    tokenizer: Tokenizer | None
+    compact: bool = False  # whether the weights are int8 on the disk
+
+    def network(self) -> GLAT:
+        """It takes these weights, without a copy. Raises RuntimeError if they do not fit."""
+        with _Uninitialised():
+            model = GLAT(self.config)
+        model.load_state_dict(self.weights, assign=True)
+        model.tokenizer = self.tokenizer
+        return model
+
+    def check(self, origin: object) -> "Parts":
+        """`origin` names the weights in an error."""
+        try:
+            lists = self.network().vocabulary
+        except RuntimeError:
+            raise UserError(
+                f"{origin} does not hold the network that config.json describes"
+            ) from None
+        if (
+            lists.common is not None
+            and max(lists.common.max(), lists.candidates.max()) >= lists.size
+        ):
+            raise UserError(f"the shortlist in {origin} has ids outside the vocabulary")
+        return self
+
+    def with_prefix(self, text: str | None) -> "Parts":
+        """None keeps the model's own."""
+        if text is None:
+            return self
+        assert self.tokenizer is not None
+        tag = LANGUAGE_TAG.match(text.strip()) if self.tokenizer.target_proto else None
+        if tag and tag[0] not in self.tokenizer.vocabulary:
+            known = " ".join(filter(LANGUAGE_TAG.fullmatch, self.tokenizer.vocabulary)) or "none"
+            raise UserError(f"the model has no language tag {tag[0]}; it has {known}")
+        (ids,) = self.tokenizer.encode([text.strip()])
+        return replace(self, config=replace(self.config, prefix=tuple(ids)))
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips the random start of new weights: it takes a second, and moves the user's generator."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})

@@ -1,0 +1,146 @@
+"""T5 (Raffel et al., JMLR 2020), and its version 1.1, which is gated and has an untied output."""
+
+import base64
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glat_fast import pieces
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.form import LayerForm
+from glat_fast.model.parts import Parts
+from glat_fast.model.pretrained.files import Files, Unsupported
+from glat_fast.model.storage import Weights
+from glat_fast.tokenizer import Tokenizer
+
+MAX_POSITIONS = 512  # what it was trained on
+_FEED_FORWARDS = {  # the activation, and whether it is gated
+    "relu": ("relu", False),
+    "gelu": ("gelu", False),
+    "gated-relu": ("relu", True),
+    "gated-gelu": ("gelu-tanh", True),
+    "gated-silu": ("silu", True),
+}
+
+
+def parts(files: Files, fields: dict[str, Any]) -> Parts:
+    if (kind := fields.get("feed_forward_proj", "relu")) not in _FEED_FORWARDS:
+        raise Unsupported(f"{files.name} has a feed-forward block of an unknown kind, {kind!r}")
+    tokenizer, theirs = _tokenizer(files, fields["vocab_size"]), files.weights()
+    shared, (activation, gated) = theirs["shared.weight"], _FEED_FORWARDS[kind]
+    output = theirs.get("lm_head.weight", shared)
+    scaled = fields.get("scale_decoder_outputs", fields.get("tie_word_embeddings", True))
+    form = LayerForm(
+        norm="rms",
+        epsilon=fields.get("layer_norm_epsilon", 1e-6),
+        activation=activation,
+        gated=gated,
+        block_bias=False,
+        head_width=fields["d_kv"],
+        relative_reach=fields.get("relative_attention_max_distance", 128),
+        embedding_scale=1.0,
+        attention_scale=1.0,
+        output_scale=fields["d_model"] ** -0.5 if scaled else 1.0,
+        tied=output is shared or torch.equal(output, shared),
+        fits_fp16=False,
+    )
+    config = GLATConfig(
+        arch="at",
+        vocab_size=len(tokenizer),
+        width=fields["d_model"],
+        feed_forward=fields["d_ff"],
+        heads=fields["num_heads"],
+        encoder_layers=fields["num_layers"],
+        decoder_layers=fields.get("num_decoder_layers") or fields["num_layers"],
+        max_positions=MAX_POSITIONS,
+        dropout=fields.get("dropout_rate", 0.1),
+        form=form,
+        start_id=fields.get("decoder_start_token_id") or 0,
+        end_id=fields.get("eos_token_id", 1),
+    )
+    ours = {"embedding": F.pad(shared, (0, 0, 0, 1))}
+    if not form.tied:
+        ours["vocabulary.weight"] = F.pad(output, (0, 0, 0, 1))
+    ours |= _stack(theirs, "encoder", config.encoder_layers, form)
+    ours |= _stack(theirs, "decoder", config.decoder_layers, form)
+    return Parts(config, ours, tokenizer).with_prefix(listed_prefix(fields))
+
+
+def listed_prefix(fields: dict[str, Any]) -> str:
+    """That of the first translation task in the config."""
+    tasks = fields.get("task_specific_params") or {}
+    prefixes = (
+        task.get("prefix") for name, task in tasks.items() if name.startswith("translation")
+    )
+    return next(filter(None, prefixes), "")
+
+
+def _stack(theirs: Weights, side: str, layers: int, form: LayerForm) -> Weights:
+    """Each of their blocks begins with its norm, and each of ours ends with the next one's."""
+    kinds = ("attend", "feed") if side == "encoder" else ("attend", "cross", "feed")
+    ours, norm = {}, f"{side}.norm"
+    for layer in range(layers):
+        for place, kind in enumerate(kinds):
+            block, name = f"{side}.block.{layer}.layer.{place}", f"{side}.{kind}.{layer}"
+            ours[f"{norm}.gain"], norm = theirs[f"{block}.layer_norm.weight"], f"{name}.norm"
+            if kind == "feed":
+                inner, up = "DenseReluDense", ("wi_0", "wi_1") if form.gated else ("wi",)
+                matrices = {f"{name}.up": up, f"{name}.down": ("wo",)}
+            elif kind == "attend":
+                inner = "SelfAttention"
+                matrices = {f"{name}.project": ("q", "k", "v"), f"{name}.out": ("o",)}
+            else:
+                inner = "EncDecAttention"
+                matrices = {f"{name}.project": ("q",), f"{name}.out": ("o",)}
+                matrices[f"{side}.recall.{layer}"] = ("k", "v")
+            for key, names in matrices.items():
+                stacked = [theirs[f"{block}.{inner}.{part}.weight"] for part in names]
+                ours[f"{key}.weight"] = torch.cat(stacked)
+    ours[f"{norm}.gain"] = theirs[f"{side}.final_layer_norm.weight"]
+    by_bucket = theirs[f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
+    buckets = _buckets(form.relative_reach, len(by_bucket), both_ways=side == "encoder")
+    ours[f"{side}.distance_bias"] = by_bucket[buckets].T.contiguous()
+    return ours
+
+
+def _buckets(reach: int, count: int, both_ways: bool) -> Tensor:
+    """The bucket of each distance from -`reach` to `reach`.
+
+    Half of a direction's buckets hold one distance each, and the rest widen geometrically. The
+    decoder never looks ahead, so there we mirror the past: a one-pass student starts from that.
+    """
+    offsets = torch.arange(-reach, reach + 1)
+    count //= 2 if both_ways else 1
+    distances, exact = offsets.abs(), count // 2
+    growth = (distances.clamp(min=exact) / exact).log() / math.log(reach / exact)
+    far = (exact + (growth * (count - exact)).long()).clamp(max=count - 1)
+    return torch.where(distances < exact, distances, far) + count * (both_ways & (offsets > 0))
+
+
+def _tokenizer(files: Files, size: int) -> Tokenizer:
+    """The model has more ids than pieces. Those others are written as nothing."""
+    path = files.find("spiece.model")
+    model = _from_json(files) if path is None else pieces.read(path)
+    spare = range(len(model.pieces), size)
+    extra = [pieces.Piece(piece=f"<unused_{i}>", type=pieces.Piece.CONTROL) for i in spare]
+    return Tokenizer(pieces.with_pieces(model, [*model.pieces, *extra]))
+
+
+def _from_json(files: Files) -> Any:
+    """Recent releases of transformers save tokenizer.json alone."""
+    fields, model = files.json("tokenizer.json"), pieces.Model()
+    if (kind := fields["model"]["type"]) != "Unigram":
+        raise Unsupported(f"{files.name} has no spiece.model, and a tokenizer of type {kind}")
+    special = {added["content"] for added in fields["added_tokens"] if added["special"]}
+    for text, score in fields["model"]["vocab"]:
+        kind = pieces.Piece.CONTROL if text in special else pieces.Piece.NORMAL
+        model.pieces.add(piece=text, score=score, type=kind)
+    model.pieces[fields["model"]["unk_id"]].type = pieces.Piece.UNKNOWN
+    normaliser = fields["normalizer"] or {}
+    for step in normaliser.get("normalizers", [normaliser]):
+        if table := step.get("precompiled_charsmap"):
+            model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
+    return model

@@ -1,0 +1,132 @@
+"""Makes a one-pass student out of an autoregressive teacher's weights."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from glat_fast import pieces
+from glat_fast.errors import UserError
+from glat_fast.model import storage
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.parts import Parts
+from glat_fast.model.storage import Weights
+from glat_fast.tokenizer import Tokenizer
+from glat_fast.training.text import Text
+from glat_fast.training.tuning import rms
+
+UPSAMPLING = 2.0
+SOURCE_REACH = 6
+SOURCE_BIAS = -1.5  # for each token of distance: a frame starts by reading its own source token
+COPY_SHARE = 0.15  # of an embedded token's size, for each new term of the decoder's input
+
+_DECODER_LAYER = re.compile(r"(decoder\.\w+)\.(\d+)(\..+)")
+_BY_ID = ("embedding", "vocabulary.weight", "vocabulary.bias")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    decoder_layers: int | None = None  # by default half of the teacher's
+    upsampling: float = UPSAMPLING
+    shortlist: int = 0
+
+    def config(self, teacher: GLATConfig) -> GLATConfig:
+        if not teacher.architecture.causal:
+            raise UserError(f"the teacher must be autoregressive (at), not {teacher.arch}")
+        layers = self.decoder_layers or math.ceil(teacher.decoder_layers / 2)
+        if layers > teacher.decoder_layers:
+            raise UserError(f"--decoder-layers {layers}: the teacher has {teacher.decoder_layers}")
+        special = {teacher.start_id, teacher.end_id, *teacher.suppressed}
+        return replace(
+            teacher,
+            arch="glat-ctc",
+            decoder_layers=layers,
+            upsampling=self.upsampling,
+            shortlist=self.shortlist,
+            copy="projected",
+            form=replace(teacher.form, source_reach=SOURCE_REACH, output_bias=True, own_blank=True),
+            suppressed=tuple(sorted(index for index in special if index is not None)),
+        )
+
+
+def student(teacher: Parts, shape: Shape, vocab_size: int | None, seed: int, text: Text) -> Parts:
+    """Its weights are rounded as they will be stored, so that the frozen ones never change."""
+    config = shape.config(teacher.config)
+    weights = _chosen_layers(teacher, config.decoder_layers) | _new_weights(teacher, config, seed)
+    parts = Parts(config, weights, teacher.tokenizer)
+    if vocab_size is not None and vocab_size < config.vocab_size:
+        parts = _with_fewer_pieces(parts, vocab_size, text)
+    return replace(parts, weights=storage.expand(storage.compact(parts.weights)), compact=True)
+
+
+def _chosen_layers(teacher: Parts, count: int) -> Weights:
+    """The teacher's weights, with `count` of its decoder's layers, evenly spread."""
+    total, weights = teacher.config.decoder_layers, {}
+    chosen = [math.ceil(n * (total - 1) / max(1, count - 1)) for n in range(count)]
+    for name, weight in teacher.weights.items():
+        if (match := _DECODER_LAYER.fullmatch(name)) is None:
+            if weight.is_floating_point():  # the teacher's shortlist is for its own searches
+                weights[name] = weight
+        elif int(match[2]) in chosen:
+            weights[f"{match[1]}.{chosen.index(int(match[2]))}{match[3]}"] = weight
+    if not teacher.config.form.norm_after:  # a layer ends with the norm that the next one reads
+        for layer, following in enumerate([*chosen[1:], total]):
+            for term in ("gain", "shift"):
+                if (theirs := f"decoder.feed.{following - 1}.norm.{term}") in teacher.weights:
+                    weights[f"decoder.feed.{layer}.norm.{term}"] = teacher.weights[theirs]
+    return weights
+
+
+def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
+    """At first every frame looks like the teacher's first step, and the blank like its end."""
+    net, width = teacher.network().requires_grad_(False), config.width
+    size = COPY_SHARE * net.scale * rms(net.embedding)
+    noise = size * torch.randn(width + 2, width, generator=torch.Generator().manual_seed(seed))
+    distances = torch.arange(-SOURCE_REACH, SOURCE_REACH + 1).abs()
+    words = net.projection()
+    return {
+        "copier.project.weight": noise[:width] / width**0.5,
+        "copier.turns": net.embed(torch.tensor(net.start_id)) + noise[width:],
+        "decoder.source_bias": SOURCE_BIAS
+        * distances.repeat(config.decoder_layers, config.heads, 1),
+        "vocabulary.blank": words.weight[net.end_id, None].clone(),
+        "vocabulary.bias": torch.zeros(len(words.weight))
+        if words.bias is None
+        else words.bias.data,
+    }
+
+
+def _with_fewer_pieces(parts: Parts, size: int, text: Text) -> Parts:
+    """Keeps the pieces that the text uses most. Among equals the first is the commonest."""
+    config, tokenizer = parts.config, parts.tokenizer
+    assert tokenizer is not None
+    needed = sorted({*pieces.essential(tokenizer), *config.prefix, *config.suppressed})
+    if size < len(needed):
+        raise UserError(
+            f"--vocab-size {size} is too small for the teacher's alphabet; "
+            f"the smallest that works is {len(needed)}"
+        )
+    uses = _uses(tokenizer, text)
+    uses[needed] = np.iinfo(uses.dtype).max
+    kept = sorted(np.argsort(-uses, kind="stable")[:size].tolist())
+    new_id: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
+    config = replace(
+        config,
+        vocab_size=size,
+        prefix=tuple(new_id[old] for old in config.prefix),
+        suppressed=tuple(new_id[old] for old in config.suppressed),
+        start_id=new_id.get(config.start_id),
+        end_id=new_id.get(config.end_id),
+    )
+    rows = {name: parts.weights[name][[*kept, -1]] for name in _BY_ID if name in parts.weights}
+    return Parts(config, parts.weights | rows, pieces.only(tokenizer, kept))
+
+
+def _uses(tokenizer: Tokenizer, text: Text) -> np.ndarray:
+    uses = np.zeros(len(tokenizer), np.int64)
+    for sources, targets in text.chunks():
+        rows = tokenizer.encode(sources) + tokenizer.encode_targets(targets)
+        uses += np.bincount([piece for row in rows for piece in row], minlength=len(uses))
+    return uses
