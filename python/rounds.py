@@ -23,12 +23,12 @@ def _call(method: str, *args: Any) -> Any:
     return getattr(_held, method)(*args)
 
 
-def _speed(mode: str, lines: list[str]) -> float:
+def _timed(mode: str, lines: list[str]) -> tuple[float, list[str]]:
     _held.translate(lines[:2])
     start = time.perf_counter()
-    for part in [lines] if mode == BATCHES else [[line] for line in lines]:
-        _held.translate(part)
-    return len(lines) / (time.perf_counter() - start)
+    parts = [lines] if mode == BATCHES else [[line] for line in lines]
+    output = [line for part in parts for line in _held.translate(part)]
+    return len(lines) / (time.perf_counter() - start), output
 
 
 class Contender:
@@ -42,7 +42,11 @@ class Contender:
         return self._pool.submit(_call, method, *args).result()
 
     def speed(self, mode: str, lines: list[str]) -> float:
-        return self._pool.submit(_speed, mode, lines).result()
+        return self.timed(mode, lines)[0]
+
+    def timed(self, mode: str, lines: list[str]) -> tuple[float, list[str]]:
+        """Sentences a second, and their translations."""
+        return self._pool.submit(_timed, mode, lines).result()
 
 
 def tuned_peer(
