@@ -95,7 +95,7 @@ def _attention_kernel(
     q = _read(q_ptr, queries, query_end, q_stride, WIDTH, DEPTH)
     top, total = tl.full((TILE,), -INF, tl.float32), tl.zeros((TILE,), tl.float32)
     out = tl.zeros((TILE, DEPTH), tl.float32)
-    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32)  # its addresses take registers
+    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32)  # a bias takes registers
     if bias_ptr is not None:
         anchors = _anchors(anchors_ptr, queries, query_end, key_end - first_key, reach)[:, None]
     for start in range(first_key, key_end, STEP):
@@ -142,7 +142,8 @@ def _query_gradient_kernel(
     lse = tl.load(lse_ptr + at, mask=queries < query_end, other=0.0)
     dq = tl.zeros((TILE, DEPTH), tl.float32)
     behind, beyond = tl.zeros((TILE,), tl.float32), tl.zeros((TILE,), tl.float32)
-    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32)
+    # A bias's addresses take registers, and so do those of its sums.
+    STEP: tl.constexpr = TILE if bias_ptr is None else min(TILE, 32) if sums_ptr is None else 16
     if bias_ptr is not None:
         anchors = _anchors(anchors_ptr, queries, query_end, key_end - first_key, reach)[:, None]
     for start in range(first_key, key_end, STEP):
