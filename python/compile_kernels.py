@@ -13,6 +13,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from typing import Annotated, Any
 from unittest import mock
 
@@ -29,6 +31,7 @@ from glat_fast.ops._add_norm import add_norm
 from glat_fast.ops._attention import attention
 from glat_fast.ops._attention.layout import Spans
 from glat_fast.ops._feed_forward import feed_forward
+from glat_fast.ops._feed_forward.activations import ACTIVATIONS
 from glat_fast.ops._triton import SEQUENCE_BLOCKS
 
 SHARED_LIMIT = 99 * 1024
@@ -105,12 +108,13 @@ def sequence_ops(dtype: torch.dtype, batch: int, size: int, options: bool) -> No
         ops.ctc_loss(hidden.detach(), *lattice, blank=0, force_states=ids)
 
 
+def _leaf(dtype: torch.dtype, *shape: int) -> torch.Tensor:
+    return torch.zeros(shape, dtype=dtype, requires_grad=True)
+
+
 def width_ops(dtype: torch.dtype, rows: int, width: int, heads: int, options: bool) -> None:
     """The ops whose tiles follow the model's width."""
-
-    def leaf(*shape: int) -> torch.Tensor:
-        return torch.zeros(shape, dtype=dtype, requires_grad=True)
-
+    leaf = partial(_leaf, dtype)
     x, weight, vector = leaf(rows, width), leaf(width, width), leaf(width)
     offsets = torch.tensor([0, rows])
     ops.linear_argmax(x, weight)
@@ -126,12 +130,33 @@ def width_ops(dtype: torch.dtype, rows: int, width: int, heads: int, options: bo
         ops.linear_cross_entropy(x, weight, target, reduction="none").sum().backward()
 
 
+def block_forms(dtype: torch.dtype, rows: int, width: int, heads: int, options: bool) -> None:
+    """RMSNorm, gates, the other activations and the position bias, which T5 and Marian need."""
+    x, down, vector = _leaf(dtype, rows, width), _leaf(dtype, width, width), _leaf(dtype, width)
+    offsets, anchors = torch.tensor([0, rows]), torch.arange(rows)
+    forms = product(ACTIVATIONS, (False, True)) if options else [("gelu", True)]
+    trained = (True, False) if options else (True,)  # False: a frozen bias, and no dropout
+    for train in trained:
+        stream, rate = (x.float(), 0.1) if train else (None, 0.0)
+        add_norm(x, stream, vector, vector, vector, rate, centred=False)[1].sum().backward()
+    for (activation, gated), train in product(forms, trained):
+        up, bias = _leaf(dtype, width << gated, width), torch.zeros(width << gated)
+        inputs = x, up, bias.requires_grad_(train), down
+        feed_forward(*inputs, 0.1 if train else 0.0, activation, gated).sum().backward()
+    for causal, train in product((False, True) if options else (False,), trained):
+        spans = Spans(offsets, offsets, rows, rows, causal)
+        table = torch.zeros(heads, 2 * (1 + rows % 128) + 1, requires_grad=train)
+        scoring = 1.0, table, anchors
+        attention(_leaf(dtype, rows, 3 * width), None, spans, heads, *scoring).sum().backward()
+
+
 def every_configuration() -> None:
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         for size in SEQUENCE_BLOCKS:
             sequence_ops(dtype, 1, size, options=True)
         for rows, width, heads in ((30, 128, 4), (300, 256, 4), (300, 512, 8)):
             width_ops(dtype, rows, width, heads, options=True)
+            block_forms(dtype, rows, width, heads, options=True)
 
 
 def examine(kernel: Any, arch: int) -> tuple[str, list[str]]:
@@ -167,6 +192,7 @@ def main(
             if quick:
                 sequence_ops(torch.bfloat16, 2, 30, options=False)
                 width_ops(torch.bfloat16, 300, 512, 8, options=False)
+                block_forms(torch.bfloat16, 300, 384, 6, options=False)
             else:
                 every_configuration()
         for kernel in kernels.values():

@@ -3,8 +3,10 @@ import torch
 import torch.nn.functional as F
 from harness import assert_near
 
+import glat_fast
 from glat_fast import _C
 from glat_fast.ops import _int8
+from glat_fast.ops._feed_forward.activations import ACTIVATIONS
 from glat_fast.ops._int8 import reference
 from glat_fast.ops._int8.packing import pack, pack_words
 
@@ -65,6 +67,46 @@ def test_the_fused_block_equals_its_parts(int8, rows, width, inner, feed_forward
     assert_near(x, F.layer_norm(total, (width,), *norm.double()))
 
 
+@pytest.mark.parametrize(("rows", "width", "inner"), SHAPES[1:])
+@pytest.mark.parametrize(
+    ("activation", "gated"), [("relu", True), ("gelu", False), ("gelu-tanh", True), ("silu", False)]
+)
+def test_other_activations_and_gates(int8, rows, width, inner, activation, gated):
+    """The last weight copies the inner rows, which must be right but for their own rounding."""
+    x, stream, out = torch.randn(rows, width), torch.zeros(rows, inner), torch.empty(rows, inner)
+    first = pack(torch.randn(inner << gated, width) / width**0.5, torch.randn(inner << gated))
+    product, last = linear(x, first).double(), pack(torch.eye(inner))
+    truth = ACTIVATIONS[activation](product[:, :inner]) * (product[:, inner:] if gated else 1)
+    form = {"activation": activation, "gated": gated}
+    _int8.branch_norm_(x, first, last, stream, torch.ones(2, inner), out, **form)
+    step = (truth.amax(1) - truth.amin(1)) / (2 ** _C.activation_bits() - 1)
+    assert ((stream - truth).abs().amax(1) < 0.501 * step).all()
+
+
+@pytest.mark.parametrize(("rows", "inputs", "width"), SHAPES)
+@pytest.mark.parametrize("size", [1e-3, 1e5])
+def test_an_rms_norm_of_another_width(int8, rows, inputs, width, size):
+    x, stream = torch.randn(rows, inputs) * size, (torch.randn(rows, width) + 1) * size
+    last, norm = pack(torch.randn(width, inputs) / inputs), torch.randn(2, width)
+    total, before, out = stream.double() + linear(x, last), x.clone(), torch.empty_like(stream)
+    _int8.branch_norm_(x, None, last, stream, norm, out, centred=False, epsilon=1e-6)
+    assert torch.equal(x, before)
+    assert_near(
+        [stream, out], [total, F.rms_norm(total, [width], norm[0].double(), 1e-6) + norm[1]]
+    )
+
+
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (17, 5), (33, 123), (300, 512)])
+def test_packing_gives_the_bytes_of_the_reference(int8, outputs, inputs):
+    weight = torch.randn(inputs, outputs).T * torch.logspace(-6, 3, outputs)[:, None]
+    weight[1::5], weight[2::5], weight[3::5] = 0, -3, weight[3::5].sign()
+    bias = torch.randn(outputs)
+    got = pack(weight, bias), pack_words(weight, bias)
+    with glat_fast.backend("reference"):
+        truth = pack(weight, bias), pack_words(weight, bias)
+    torch.testing.assert_close(got, truth, rtol=0, atol=0)
+
+
 def test_a_row_does_not_depend_on_its_neighbours(int8):
     x, packed = torch.randn(400, 96) * torch.rand(400, 1), pack(torch.randn(200, 96))
     assert torch.equal(linear(x, packed)[123:130], linear(x[123:130], packed))
@@ -93,6 +135,23 @@ def test_argmax_loses_little_to_rounding(int8):
     logits, got = hidden.double() @ weight.double().T, _int8.argmax(hidden, pack_words(weight))
     assert (got == logits.argmax(1)).float().mean() > 0.9
     assert (logits.amax(1) - logits.gather(1, got[:, None])[:, 0]).max() < 1
+
+
+@pytest.mark.parametrize(("frames", "width", "vocab"), SHAPES[1:])
+def test_a_bias_joins_the_logit_at_its_true_scale(int8, frames, width, vocab):
+    """On integers times a power of two for each frame, so that all is exact."""
+    top = 2 ** (_C.activation_bits() - 1) - 1
+    hidden, words = torch.randint(-8, 9, (frames, width)), torch.randint(256, (vocab, width))
+    hidden[:, 0], words[:, 0], words[:, 1] = top, 0, 255
+    hidden, words = hidden * 2.0 ** torch.randint(-3, 3, (frames, 1)), words - 100.0
+    hidden[-1] = 0
+    logits, bias = hidden.double() @ words.double().T, torch.randint(8000, (vocab,)).float()
+    bias[0] = bias[logits[0].argmax()] = -torch.inf
+    packed = pack_words(words, bias)
+    assert torch.equal(_int8.argmax(hidden, packed), (logits + bias).argmax(1))
+    common, own = torch.arange(0, vocab, 2), torch.arange(1, vocab, 2)[None]
+    got = _int8.argmax(hidden, packed, common, own, torch.tensor([0, frames]))
+    assert torch.equal(got, (logits + bias).argmax(1))
 
 
 @pytest.mark.parametrize("slots", [0, 7, 600])

@@ -30,3 +30,16 @@ def test_two_hundred_shapes_need_few_compilations():
     """
     names = python("-c", program, PYTHONPATH=ROOT / "python").stdout.split()
     assert 0 < max(map(names.count, names)) <= 4, names
+
+
+def test_neither_rows_nor_a_bias_table_compile_a_kernel_again():
+    program = """
+        import torch
+        from compile_kernels import block_forms, compiling
+        with compiling(90) as kernels:
+            for rows in (1, 15, 16, 127, 128):
+                block_forms(torch.bfloat16, rows, 384, 6, options=False)
+        print(*(kernel.name for kernel in kernels.values()))
+    """
+    names = python("-c", program, PYTHONPATH=ROOT / "python").stdout.split()
+    assert len(names) == len(set(names)) == 7, names
