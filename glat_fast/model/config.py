@@ -39,6 +39,7 @@ class GLATConfig:
     start_id: int | None = None  # an autoregressive decoder's first input
     end_id: int | None = None  # ends a source, and an autoregressive target
     suppressed: tuple[int, ...] = ()  # ids that no search writes
+    language: str | None = None  # of the source, if it is known: a code such as "en"
 
     def __post_init__(self) -> None:
         if self.arch not in ARCHS:
@@ -65,6 +66,8 @@ class GLATConfig:
         for value in (*self.prefix, *self.suppressed, self.start_id or 0, self.end_id or 0):
             if not (isinstance(value, int) and 0 <= value < self.vocab_size):
                 raise UserError(f"the id {value!r} is outside the vocabulary of {self.vocab_size}")
+        if not isinstance(self.language, str | None):
+            raise UserError(f"language must be a code such as en, not {self.language!r}")
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
 

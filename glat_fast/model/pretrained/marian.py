@@ -52,6 +52,7 @@ def parts(files: Files, fields: dict[str, Any]) -> Parts:
         max_positions=fields["max_position_embeddings"],
         dropout=fields.get("dropout", 0.1),
         form=form,
+        language=files.json("tokenizer_config.json", optional=True).get("source_lang"),
         start_id=fields["decoder_start_token_id"],
         end_id=fields["eos_token_id"],
         suppressed=tuple(sorted({fields["pad_token_id"], *banned} - {fields["eos_token_id"]})),

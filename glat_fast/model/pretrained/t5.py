@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from typing import Any
 
 import torch
@@ -60,6 +61,7 @@ def parts(files: Files, fields: dict[str, Any]) -> Parts:
         form=form,
         start_id=fields.get("decoder_start_token_id") or 0,
         end_id=fields.get("eos_token_id", 1),
+        language=_first_task(fields)[0],
     )
     ours = {"embedding": F.pad(shared, (0, 0, 0, 1))}
     if not form.tied:
@@ -70,12 +72,15 @@ def parts(files: Files, fields: dict[str, Any]) -> Parts:
 
 
 def listed_prefix(fields: dict[str, Any]) -> str:
-    """That of the first translation task in the config."""
-    tasks = fields.get("task_specific_params") or {}
-    prefixes = (
-        task.get("prefix") for name, task in tasks.items() if name.startswith("translation")
-    )
-    return next(filter(None, prefixes), "")
+    return _first_task(fields)[1]
+
+
+def _first_task(fields: dict[str, Any]) -> tuple[str | None, str]:
+    """The source language and the prefix of the first translation task in the config."""
+    for name, task in (fields.get("task_specific_params") or {}).items():
+        if (match := re.match("translation(?:_([a-z]+)_to_)?", name)) and task.get("prefix"):
+            return match[1], task["prefix"]
+    return None, ""
 
 
 def _stack(theirs: Weights, side: str, layers: int, form: LayerForm) -> Weights:
