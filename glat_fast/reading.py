@@ -4,12 +4,13 @@ import codecs
 import gzip
 import hashlib
 import itertools
+import logging
 import os
 import select
 import stat
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
@@ -17,9 +18,17 @@ from typing import NamedTuple
 
 from glat_fast.errors import UserError
 
+log = logging.getLogger(__name__)
+
 MAX_LINE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 16
 PAUSE_SECONDS = 0.002  # a pipe that stays empty this long is waiting for an answer
+
+Check = Callable[[str], object]  # raises a UserError for a bad line
+
+# Bad bytes become a lone surrogate, which cannot be encoded again: the error then names their line.
+_MARK_BAD_BYTES = "glat-fast-mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
 
 
 class Survey(NamedTuple):
@@ -30,20 +39,20 @@ class Survey(NamedTuple):
 class Reader:
     """The lines of a stream. Only LF ends one."""
 
-    def __init__(self, file: BufferedIOBase, name: str, encoding: str) -> None:
+    def __init__(self, file: BufferedIOBase, name: str, encoding: str, check: Check | None) -> None:
         try:
             "".encode(encoding)
         except (LookupError, UnicodeError):
             raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from None
         self._file, self._name, self._encoding = file, name, encoding
+        self._check, self._warned = check, False
 
     def __iter__(self) -> Iterator[str]:
         return (line for line in self.with_pauses() if line is not None)
 
     def with_pauses(self) -> Iterator[str | None]:
         """Gives None before it waits for more input."""
-        # Bad bytes become surrogates, so that the error can name their line.
-        decoder = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
+        decoder = codecs.getincrementaldecoder(self._encoding)(_MARK_BAD_BYTES)
         number, rest, ended = 1, "", False
         try:
             while not ended:
@@ -55,8 +64,7 @@ class Reader:
                     lines.append(rest)
                 for line in lines:
                     line = line.removeprefix("\ufeff").removesuffix("\r")
-                    if len(line.encode()) > MAX_LINE_BYTES:
-                        raise self._error(number, "longer than 1 MiB (only LF ends a line)")
+                    self._inspect(line, number)
                     yield line
                     number += 1
         except UnicodeError:
@@ -73,6 +81,21 @@ class Reader:
         digest.update(self)
         self._file.seek(start)
         return Survey(digest.lines, digest.text())
+
+    def _inspect(self, line: str, number: int) -> None:
+        if line.count("\0") > 1 + len(line) // 8:
+            cause = "full of NUL, as UTF-16 is; name the encoding, as in --encoding utf-16-le"
+            raise self._error(number, cause)
+        if len(line.encode()) > MAX_LINE_BYTES:
+            raise self._error(number, "longer than 1 MiB (only LF ends a line)")
+        if "\r" in line and not self._warned:
+            self._warned, place = True, f"{self._name}, line {number}"
+            log.warning("%s holds a CR, and only LF ends a line: tr '\\r' '\\n' converts", place)
+        if self._check is not None:
+            try:
+                self._check(line)
+            except UserError as error:
+                raise self._error(number, str(error)) from None
 
     def _error(self, number: int, cause: str) -> UserError:
         return UserError(f"{self._name}, line {number}: {cause}")
@@ -98,11 +121,11 @@ def is_gzip(path: Path | None) -> bool:
 
 
 @contextmanager
-def open_lines(path: Path | None, encoding: str) -> Iterator[Reader]:
+def open_lines(path: Path | None, encoding: str, check: Check | None = None) -> Iterator[Reader]:
     """A file, or standard input if `path` is None."""
     with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
         stream = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
-        yield Reader(stream, str(path or "standard input"), encoding)
+        yield Reader(stream, str(path or "standard input"), encoding, check)
 
 
 def pairs(first: Path, second: Path, encoding: str) -> Iterator[tuple[str, str]]:

@@ -59,6 +59,8 @@ def plan(copy: Path, site: Path, rehearse: bool) -> list[list[Stage]]:
     tests = [Stage(path.stem, [*pytest, *chosen, str(path)], 230) for path in files]
     # These use the default device.
     commands = copy / "tests/commands/test_translator.py"
+    forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
+    tests += [Stage("layer forms", forms, 230)]
     tests += [Stage("translation", [*pytest, str(commands)], 230)]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]

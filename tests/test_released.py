@@ -50,7 +50,8 @@ def network_outputs(arch):
 
 
 def folder_outputs(name):
-    return Translator.load(HERE / "stored" / name, "cpu", "fp32").translate(LINES)
+    translator = Translator.load(HERE / "stored" / name, "cpu", "fp32")
+    return translator.translate(LINES, split=False, protect=False)
 
 
 @pytest.fixture(scope="module")

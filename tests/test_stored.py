@@ -16,7 +16,7 @@ from glat_fast.training.ranks import Ranks
 
 STORED = Path(__file__).parent / "stored"
 stored = pytest.mark.parametrize(
-    "path", sorted(STORED.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
+    "path", sorted(STORED.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 
 
@@ -27,7 +27,7 @@ def correct(path):
 
 
 def test_every_format_has_folders():
-    assert {path.name for path in STORED.iterdir()} == {
+    assert {path.name for path in STORED.glob("v*")} == {
         f"v{version + 1}" for version in range(folder.FORMAT_VERSION)
     }
 
@@ -45,6 +45,7 @@ def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     trainer = Trainer(run, None, out, Ranks(torch.device("cpu")), torch.float32)
     saved = safetensors.torch.load_file(path / "checkpoint.safetensors")
     del saved["tokenizer"]
+    saved.pop("target_tokenizer", None)
     saved.pop("generator/cpu", None)  # format 1's; seeds now follow from the step
     torch.testing.assert_close(trainer.learner.state(), saved, rtol=0, atol=0)
     assert trainer.train(lambda done: None) and run.position.step == 702

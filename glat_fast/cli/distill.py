@@ -4,6 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import job, options
+from glat_fast.documents import records
+from glat_fast.documents.handling import Handling
 from glat_fast.reading import open_lines
 
 
@@ -20,6 +22,12 @@ def distill(
         Option(min=1, max=256, metavar="N", help="[default: 4, for an autoregressive teacher]"),
     ] = None,
     prefix: options.Prefix = None,
+    split: options.Split = True,
+    protect: options.Protect = True,
+    keep: options.Keep = None,
+    language: options.Language = None,
+    column: options.Column = None,
+    field: options.Field = None,
     device: options.Devices = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -28,9 +36,17 @@ def distill(
 ) -> None:
     """Translate training text with a teacher: the output is a student's --tgt."""
     source, target = job.file_or_stream(src), job.file_or_stream(output)
-    with open_lines(source, encoding) as reader:
+    handling = Handling(
+        split=split,
+        protect=protect,
+        keep=tuple(keep or ()),
+        language=language,
+        column=column,
+        field=field,
+    )
+    with open_lines(source, encoding, records.parser(handling)) as reader:
         from glat_fast.translation.teacher import plan_for
 
         options.use_threads(threads)
-        plan = plan_for(teacher, prefix, beam, precision, batch_tokens)
+        plan = plan_for(teacher, prefix, beam, precision, batch_tokens, handling)
         job.run(plan, device, reader, source, target, resume)

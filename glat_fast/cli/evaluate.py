@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import options
+from glat_fast.documents.handling import Handling
 from glat_fast.model.search import Search
 from glat_fast.reading import read_pairs
 
@@ -21,6 +22,10 @@ def evaluate(
     iterations: options.Iterations = None,
     beam: options.Beam = 1,
     shortlist: options.Shortlist = True,
+    split: options.Split = True,
+    protect: options.Protect = True,
+    keep: options.Keep = None,
+    language: options.Language = None,
     device: options.Device = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -28,6 +33,7 @@ def evaluate(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Score a model: sacreBLEU, chrF and sentences a second."""
+    handling = Handling(split=split, protect=protect, keep=tuple(keep or ()), language=language)
     sources, references = read_pairs(src, ref, encoding)
     from glat_fast.translation import scoring
     from glat_fast.translation.translator import Asked, Translator
@@ -37,7 +43,7 @@ def evaluate(
     search = Search(lengths, reranker, iterations, beam)
     search.check(translator.model.config)
     opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
-    translate = partial(translator.run, search=opened, batch_tokens=batch_tokens)
+    translate = partial(translator.run, search=opened, batch_tokens=batch_tokens, handling=handling)
     report = scoring.evaluate(translate, sources, references)
     if as_json:
         print(json.dumps(report))

@@ -50,7 +50,7 @@ def run(
     on_screen = typed or (output is None and sys.stdout.isatty())
     with open_engines(plan.engine, devices) as engines:
         total, digest = reader.survey() or (None, None)
-        job = Record(plan.identity() if output else "", digest)
+        job = Record(plan.identity() if output else "", digest, handling=plan.handling.identity())
         with (
             open_output(output, job, resume, reader.with_pauses()) as (out, lines),
             _meter(out.lines, total, shown=not on_screen) as count,

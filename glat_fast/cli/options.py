@@ -62,6 +62,26 @@ Beam = Annotated[int, Option(min=1, metavar="N", help="For an autoregressive mod
 Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
 
+# Of a document:
+Split = Annotated[
+    bool, Option(help="Cut each line into sentences, and keep the space around them.")
+]
+Protect = Annotated[
+    bool, Option(help="Keep URLs, tags, format fields, numbers and the like as they are.")
+]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="REGEX", help="Do not translate what this matches. May be given again."),
+]
+Language = Annotated[
+    str | None,
+    Option(metavar="CODE", help="Of the source, for splitting. [default: the model's, or en]"),
+]
+Column = Annotated[
+    int | None, Option(min=1, metavar="N", help="Translate this column of tab-separated lines.")
+]
+Field = Annotated[str | None, Option(metavar="NAME", help="Translate this string of JSON Lines.")]
+
 # Of a training run:
 Out = Annotated[Path, Option(metavar="DIR", help="The model folder to write.")]
 ValidSource = Annotated[

@@ -4,6 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import job, options
+from glat_fast.documents import records
+from glat_fast.documents.handling import Handling
 from glat_fast.model.search import Search
 from glat_fast.reading import open_lines
 
@@ -26,6 +28,12 @@ def translate(
     iterations: options.Iterations = None,
     beam: options.Beam = 1,
     shortlist: options.Shortlist = True,
+    split: options.Split = True,
+    protect: options.Protect = True,
+    keep: options.Keep = None,
+    language: options.Language = None,
+    column: options.Column = None,
+    field: options.Field = None,
     device: options.Devices = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -34,7 +42,15 @@ def translate(
 ) -> None:
     """Translate text: one line out for each line in."""
     source, output = job.file_or_stream(source), job.file_or_stream(output)
-    with open_lines(source, encoding) as reader:
+    handling = Handling(
+        split=split,
+        protect=protect,
+        keep=tuple(keep or ()),
+        language=language,
+        column=column,
+        field=field,
+    )
+    with open_lines(source, encoding, records.parser(handling)) as reader:
         from glat_fast.translation.plan import Plan
 
         options.use_threads(threads)
@@ -45,5 +61,6 @@ def translate(
             shortlist=shortlist,
             prefix=prefix,
             search=Search(lengths, reranker, iterations, beam),
+            handling=handling,
         )
         job.run(plan, device, reader, source, output, resume)

@@ -1,8 +1,8 @@
 """A Transformer over packed rows, in the form that its config gives.
 
 Each block ends with a norm: the one that the next block reads, or in a post-norm network its own.
-So one kernel adds a block to the residual stream and normalises the sum. The stream is fp32 at
-every precision. Attribute names are the keys of stored weights, and cannot change.
+So one kernel adds a block to the residual stream and normalises the sum. A pre-norm stream is fp32
+at every precision. Attribute names are the keys of stored weights, and cannot change.
 """
 
 from typing import NamedTuple

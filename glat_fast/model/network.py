@@ -113,7 +113,8 @@ class GLAT(nn.Module):
         """
         search = Search(lengths, reranker, iterations, beam)
         search.check(self.config)
-        return self.search(source, search.opened(lambda model: Reranker(model, self)))
+        ids, sizes, *_ = self.search(source, search.opened(lambda model: Reranker(model, self)))
+        return ids, sizes
 
     def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         self._check("source", source)
@@ -123,12 +124,12 @@ class GLAT(nn.Module):
         return self.architecture.loss(self, source, target, objective)
 
     @torch.no_grad()
-    def search(self, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+    def search(self, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
         self._check("source", source)
         return self.architecture.search(self, source, search)
 
     @torch.no_grad()
-    def search_fixed(self, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    def search_fixed(self, source: Tensor, rows: int) -> tuple[Tensor, ...]:
         """One pass, with shapes that depend on no value, and `rows` positions in the decoder.
 
         Past its length a translation is undefined. So is one that does not end within `rows`,

@@ -23,9 +23,9 @@ class Projection(NamedTuple):
         return Projection(self.weight[ids], None if self.bias is None else self.bias[ids])
 
     def logit(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        """Of one id for each row of `hidden`."""
+        """Of one id for each row of `hidden`, in fp32."""
         weight, bias = self.rows(ids)
-        product = (hidden[:, None] @ weight[..., None]).flatten()
+        product = (hidden.float() * weight).sum(1)
         return product if bias is None else product + bias
 
 
@@ -80,7 +80,7 @@ class Vocabulary(nn.Module):
             best = self._or_own(best, hidden, words, rows, self.own(source))
         if self.blank is None:
             return best
-        blank = F.linear(hidden, self.blank, words.rows(slice(-1, None)).bias).flatten()
+        blank = (hidden.float() * self.blank).sum(1) + (0 if words.bias is None else words.bias[-1])
         return torch.where(blank > words.logit(hidden, best), self.marker, best)
 
     def own(self, source: Tensor) -> Tensor:

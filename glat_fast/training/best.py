@@ -8,6 +8,7 @@ import torch
 from sacrebleu.metrics import BLEU
 
 from glat_fast.atomic import write_atomically
+from glat_fast.documents.handling import AS_IT_IS
 from glat_fast.hardware import PRECISIONS
 from glat_fast.model import folder, storage
 from glat_fast.model.parts import Parts
@@ -85,7 +86,7 @@ class BestModel:
             precision = _name_of(like.dtype)
         model = self._parts(weights).network()
         translator = Translator.of(model, like.device, precision)
-        output = translator.run(valid[0], model.architecture.validation_search)
+        output = translator.run(valid[0], model.architecture.validation_search, None, AS_IT_IS)
         return BLEU(force=True).corpus_score(output, [valid[1]]).score
 
 

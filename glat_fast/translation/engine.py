@@ -9,8 +9,11 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from glat_fast.batching import batches
+from glat_fast.documents.draft import Draft, Drafter
+from glat_fast.documents.handling import Handling
+from glat_fast.documents.sentence import Align
 from glat_fast.errors import UserError
-from glat_fast.translation.protocols import Codec, Pending, Running, Sources
+from glat_fast.translation.protocols import Codec, Pending, Running, Sources, Translated
 from glat_fast.translation.splitting import split_line
 from glat_fast.translation.windows import Window
 
@@ -25,22 +28,31 @@ class Done(NamedTuple):
     warnings: list[str]  # a worker cannot log them in order, or above the progress bar
 
 
+class _Written(NamedTuple):
+    text: str
+    batch: Translated
+    row: int
+
+
 class _Started(NamedTuple):
-    lines: int
-    owners: list[int]  # the line of each piece
+    draft: Draft
+    owners: list[int]  # the sentence of each piece
     pieces: Sources
     batches: _Batches
     warnings: list[str]
 
 
 class Engine:
-    def __init__(self, runner: Running, tokenizer: Codec, batch_tokens: int | None) -> None:
+    def __init__(
+        self, runner: Running, tokenizer: Codec, batch_tokens: int | None, handling: Handling
+    ) -> None:
         if batch_tokens is None:
             on_cpu = runner.thread_tokens * torch.get_num_threads()
             batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
         if batch_tokens < 1:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
         self._runner, self._tokenizer, self._budget = runner, tokenizer, batch_tokens
+        self._drafter = Drafter(handling, runner.language, tokenizer)
         self._started: _Started | None = None
 
     @torch.inference_mode()
@@ -54,20 +66,19 @@ class Engine:
         return Done([], []) if started is None else self._finish(started)
 
     def _start(self, window: Window) -> _Started:
-        limit = self._runner.max_source
-        lines = [line if line.strip() else "" for line in window.lines]
+        limit, draft = self._runner.max_source, self._drafter.draft(window.lines)
         pieces, owners, warnings = [], [], []
-        for index, ids in enumerate(self._tokenizer.encode(lines)):
+        for index, ids in enumerate(self._tokenizer.encode(draft.sentences)):
             parts = [ids] if ids else []
             if len(ids) > limit:
-                parts = split_line(lines[index], self._tokenizer, limit)
+                parts = split_line(draft.sentences[index], self._tokenizer, limit)
                 warnings.append(
-                    f"line {window.first + index} has {len(ids)} tokens, "
-                    f"and the model takes {limit}: translated in {len(parts)} pieces"
+                    f"line {window.first + draft.owners[index]} has a sentence of {len(ids)} "
+                    f"tokens, and the model takes {limit}: translated in {len(parts)} pieces"
                 )
             pieces += parts
             owners += [index] * len(parts)
-        return _Started(len(lines), owners, pieces, self._launch(pieces, warnings), warnings)
+        return _Started(draft, owners, pieces, self._launch(pieces, warnings), warnings)
 
     def _launch(self, pieces: Sources, warnings: list[str]) -> _Batches:
         sizes = [len(ids) for ids in pieces]
@@ -86,24 +97,38 @@ class Engine:
         return launched
 
     def _finish(self, started: _Started) -> Done:
-        texts = self._texts(started.pieces, started.batches, started.warnings)
-        parts: list[list[str]] = [[] for _ in range(started.lines)]
-        for owner, text in zip(started.owners, texts, strict=True):
-            if text:
-                parts[owner].append(text)
-        return Done([" ".join(line) for line in parts], started.warnings)
+        written = self._written(started.pieces, started.batches, started.warnings)
+        sentences = started.draft.sentences
+        parts: list[list[_Written]] = [[] for _ in sentences]
+        for owner, piece in zip(started.owners, written, strict=True):
+            parts[owner].append(piece)
 
-    def _texts(self, pieces: Sources, launched: _Batches, warnings: list[str]) -> list[str]:
-        texts = [""] * len(pieces)
+        def align(index: int) -> Align | None:
+            if len(parts[index]) != 1 or parts[index][0].batch.written_by is None:
+                return None
+            return partial(self._aligned, sentences[index], parts[index][0])
+
+        texts = [" ".join(piece.text for piece in pieces if piece.text) for pieces in parts]
+        return Done(started.draft.finish(texts, align), started.warnings)
+
+    def _written(self, pieces: Sources, launched: _Batches, warnings: list[str]) -> list[_Written]:
+        written: dict[int, _Written] = {}
         for batch, pending in launched:
-            if (ids := self._attempt(pending)) is not None:
-                lines = self._tokenizer.decode(ids)
+            if (found := self._attempt(pending)) is not None:
+                texts = self._tokenizer.decode(found.ids)
+                rows = [_Written(text, found, row) for row, text in enumerate(texts)]
             else:  # a runner that had to do the batch again found no room
                 self._halve(sources := [pieces[i] for i in batch], warnings)
-                lines = self._texts(sources, self._launch(sources, warnings), warnings)
-            for piece, line in zip(batch, lines, strict=True):
-                texts[piece] = line
-        return texts
+                rows = self._written(sources, self._launch(sources, warnings), warnings)
+            written |= zip(batch, rows, strict=True)
+        return [written[index] for index in range(len(pieces))]
+
+    def _aligned(self, source: str, written: _Written, offset: int) -> int:
+        """Where the translation had come to, when the model's frames had read up to `offset`."""
+        assert written.batch.written_by is not None
+        (read,) = self._tokenizer.encode([source[:offset]])
+        ids = written.batch.ids[written.row][: written.batch.written_by(written.row, len(read))]
+        return len(self._tokenizer.decode([ids])[0])
 
     def _attempt(self, work: Callable[[], _Result]) -> _Result | None:
         """None if memory ran out, even without what the runner had kept."""

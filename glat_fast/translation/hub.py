@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from glat_fast.documents.handling import Handling
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_precision
 from glat_fast.model.archs.autoregressive import LENGTH_MARGIN
 from glat_fast.model.pretrained.t5 import listed_prefix
 from glat_fast.translation.engine import Engine
 from glat_fast.translation.plan import pretrained_identity
-from glat_fast.translation.protocols import Pending, Sources
+from glat_fast.translation.protocols import Pending, Sources, Translated
 
 MAX_POSITIONS = 512
 LENGTH_RATIO = 3  # above our own, since its pieces may suit one language better than the other
@@ -29,6 +30,7 @@ class HubPlan:
     precision: str | None
     batch_tokens: int | None
     beam: int
+    handling: Handling
 
     def engine(self, device: torch.device) -> Engine:
         if not find_spec("transformers"):
@@ -41,7 +43,7 @@ class HubPlan:
         dtype = PRECISIONS[resolve_precision(self.precision, device)]
         teacher = _Teacher(*_load(self.name, dtype), device, self.prefix, self.beam)
         default = None if device.type == "cpu" else GPU_BATCH_TOKENS
-        return Engine(teacher, teacher, self.batch_tokens or default)
+        return Engine(teacher, teacher, self.batch_tokens or default, self.handling)
 
     def window_lines(self, device: torch.device) -> int:
         return CPU_WINDOW_LINES if device.type == "cpu" else GPU_WINDOW_LINES
@@ -72,6 +74,7 @@ class _Teacher:
 
     asynchronous = False
     thread_tokens = 1024
+    language: str | None = None
 
     def __init__(
         self, model: Any, tokenizer: Any, device: torch.device, prefix: str | None, beam: int
@@ -106,7 +109,7 @@ class _Teacher:
         ids = self._model.generate(
             **batch, num_beams=self._beam, do_sample=False, max_new_tokens=most
         )
-        return ids.tolist
+        return lambda: Translated(ids.tolist())
 
     def release(self) -> bool:
         return False

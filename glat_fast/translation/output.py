@@ -10,6 +10,7 @@ import itertools
 import json
 import logging
 import os
+import shutil
 import stat
 import sys
 from collections import deque
@@ -26,7 +27,7 @@ from glat_fast.reading import LineDigest, is_gzip
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks `handling`
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Record:
     input_so_far: str = LineDigest().text()
     lines: int = 0
     size: int = 0  # in bytes
+    handling: str | None = None  # of the text around the model; if unknown, any may go on
 
 
 class Stream:
@@ -110,9 +112,13 @@ class Resumable(Stream):
             ) from None
         if old.model != job.model:
             raise self._refusal("the model has changed, or how it searches")
+        if old.handling not in (None, job.handling):
+            raise self._refusal(
+                f"it began with other text options ({old.handling or 'the defaults'})"
+            )
         if old.whole_input and job.whole_input and old.whole_input != job.whole_input:
             raise self._refusal("the input has changed")
-        return replace(old, whole_input=job.whole_input)
+        return replace(old, whole_input=job.whole_input, handling=job.handling)
 
     def _refusal(self, cause: str) -> UserError:
         return UserError(f"cannot resume {self._name}: {cause}. Without --resume it starts again")
@@ -142,6 +148,8 @@ def open_output(
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(f"another job is writing {partial_path(path)}") from None
+        if path.exists():  # now, so that the text is never more widely readable than it was
+            os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
         output = Resumable(file, path, job, resume)
         rest = output.remaining(source)
         try:
@@ -150,6 +158,8 @@ def open_output(
             raise UserError(f"{error}{output.advice()}") from None
         if not os.fstat(file.fileno()).st_size:
             output.write([])  # an empty archive is not an empty file
+        if path.exists():
+            shutil.copymode(path, partial_path(path))
         partial_path(path).replace(path)
         _record_path(path).unlink()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from glat_fast.documents.handling import AS_IT_IS, Handling
 from glat_fast.model import loading
 from glat_fast.model.search import Search
 from glat_fast.translation.engine import Engine
@@ -22,12 +23,13 @@ class Plan:
     prefix: str | None = None
     shortlist: bool = True
     search: Search[Any] = field(default_factory=Search)  # with the reranker's name
+    handling: Handling = AS_IT_IS
 
     def engine(self, device: torch.device) -> Engine:
         translator = Translator.load(
             self.model, device, self.precision, shortlist=self.shortlist, prefix=self.prefix
         )
-        return translator.engine(self.search, self.batch_tokens)
+        return translator.engine(self.search, self.batch_tokens, self.handling)
 
     def window_lines(self, device: torch.device) -> int:
         if device.type == "cpu" and loading.own_folder(self.model) is None:

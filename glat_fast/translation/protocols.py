@@ -1,12 +1,20 @@
 """What the engine asks of a model and its tokenizer, be they ours or Hugging Face's."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
 Sources = list[list[int]]
-Pending = Callable[[], Sources]  # waits for a batch, and gives each translation's ids
+
+
+class Translated(NamedTuple):
+    ids: Sources
+    # If the model can tell: for a row and n, how many of its ids stand for n source tokens.
+    written_by: Callable[[int, int], int] | None = None
+
+
+Pending = Callable[[], Translated]  # waits for a batch
 
 
 class Codec(Protocol):
@@ -19,6 +27,7 @@ class Codec(Protocol):
 class Running(Protocol):
     asynchronous: bool  # whether `start` returns before the batch is done
     device: torch.device
+    language: str | None  # of the source
     max_source: int
     thread_tokens: int  # what each CPU thread adds to the default batch
 

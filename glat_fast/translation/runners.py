@@ -3,6 +3,7 @@
 import math
 import threading
 from collections import OrderedDict
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,7 +14,7 @@ from glat_fast.model.reranker import Reranker
 from glat_fast.model.search import Search
 from glat_fast.ops._backends import choose
 from glat_fast.translation.cuda import CudaQueue, Outputs, Replay
-from glat_fast.translation.protocols import Pending, Sources
+from glat_fast.translation.protocols import Pending, Sources, Translated
 
 MAX_GRAPHS = 64
 
@@ -31,7 +32,7 @@ class Runner:
 
     def __init__(self, model: GLAT, search: Search[Reranker] | None = None) -> None:
         self.model, self._search = model, search or Search()
-        self.device = model.embedding.device
+        self.device, self.language = model.embedding.device, model.config.language
         readers = [model] if self._search.reranker is None else [model, self._search.reranker.model]
         self.max_source = min(reader.config.max_source for reader in readers)
         # A narrow model needs more rows to outweigh Python's cost for each batch.
@@ -41,11 +42,21 @@ class Runner:
         return self.model.config.positions(tokens) * self._search.candidates
 
     def start(self, sources: Sources, budget: int) -> Pending:
-        done = _trimmed(*self.model.search(padded(sources), self._search))
+        done = self._translated(*self.model.search(padded(sources), self._search))
         return lambda: done
 
     def release(self) -> bool:
         return False
+
+    def _translated(
+        self, tokens: Tensor, lengths: Tensor, paths: Tensor | None = None
+    ) -> Translated:
+        rows = zip(tokens.cpu().numpy(), lengths.tolist(), strict=True)
+        ids, model = [row[:length].tolist() for row, length in rows], self.model
+        if paths is None:
+            return Translated(ids)
+        written_by = partial(model.architecture.written_by, model.config)
+        return Translated(ids, lambda row, count: written_by(paths[row].tolist(), count))
 
 
 class _Graph(NamedTuple):
@@ -76,10 +87,10 @@ class GraphRunner(Runner):
         with self._lock, self._queue.current():
             fetch = self._queue.download(self._run(self._queue.upload(source), rows))
 
-        def finish() -> Sources:
-            tokens, lengths = (x[: len(sources)] for x in fetch())
+        def finish() -> Translated:
+            tokens, lengths, *paths = (x[: len(sources)] for x in fetch())
             if (needed := int(lengths.sum())) <= rows:
-                return _trimmed(tokens, lengths)
+                return self._translated(tokens, lengths, *paths)
             if len(sources) >= 16:  # enough to tell of the language, and not of one sentence
                 self._room = max(self._room, math.ceil(4 * needed / positions) / 4)
             return Runner.start(self, sources, budget)()
@@ -118,8 +129,3 @@ def _bucket(n: int, least_step: int) -> int:
     """`n` rounded up to one of four sizes in each doubling."""
     step = max(least_step, (1 << n.bit_length()) // 8)
     return -(-n // step) * step
-
-
-def _trimmed(tokens: Tensor, lengths: Tensor) -> Sources:
-    ids = tokens.cpu().numpy()
-    return [row[:length].tolist() for row, length in zip(ids, lengths.tolist(), strict=True)]

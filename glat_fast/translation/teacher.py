@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from glat_fast.documents.handling import Handling
 from glat_fast.model import loading
 from glat_fast.model.archs import named
 from glat_fast.model.pretrained.files import Unsupported
@@ -10,7 +11,12 @@ from glat_fast.translation.plan import Plan
 
 
 def plan_for(
-    name: str, prefix: str | None, beam: int | None, precision: str | None, batch_tokens: int | None
+    name: str,
+    prefix: str | None,
+    beam: int | None,
+    precision: str | None,
+    batch_tokens: int | None,
+    handling: Handling,
 ) -> Plan | HubPlan:
     try:
         config = loading.read(name).config
@@ -26,7 +32,13 @@ def plan_for(
             precision=precision,
             batch_tokens=batch_tokens,
             beam=search.beam,
+            handling=handling,
         )
     return Plan(
-        model=name, prefix=prefix, precision=precision, batch_tokens=batch_tokens, search=search
+        model=name,
+        prefix=prefix,
+        precision=precision,
+        batch_tokens=batch_tokens,
+        search=search,
+        handling=handling,
     )

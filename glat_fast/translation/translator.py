@@ -1,8 +1,10 @@
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 import torch
 
+from glat_fast.documents.handling import Handling
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
 from glat_fast.model import int8, loading
@@ -72,8 +74,16 @@ class Translator:
         *,
         iterations: int | None = None,
         beam: int = 1,
+        split: bool = True,
+        protect: bool = True,
+        keep: Iterable[str | re.Pattern[str]] = (),
+        language: str | None = None,
     ) -> list[str]:
-        """One translation for each sentence, in order.
+        """One translation for each line, in order.
+
+        `split` cuts a line into sentences, by the rules of `language` (by default the model's), and
+        keeps the space between them. `protect` sees that URLs, tags, format fields, numbers and the
+        like come out as they went in, and whatever a regular expression in `keep` matches.
 
         A model that predicts the length can decode its likeliest `lengths` in one batch. Then the
         model itself picks one, or `reranker` does: an autoregressive model, loaded or by its name.
@@ -83,23 +93,31 @@ class Translator:
         """
         if isinstance(sentences, str | bytes):
             raise TypeError("sentences must be a list of strings, not one string")
-        return self.run(sentences, Search(lengths, reranker, iterations, beam), batch_tokens)
+        patterns = (keep,) if isinstance(keep, str | re.Pattern) else tuple(keep)
+        handling = Handling(split=split, protect=protect, keep=patterns, language=language)
+        return self.run(
+            sentences, Search(lengths, reranker, iterations, beam), batch_tokens, handling
+        )
 
     def run(
-        self, sentences: Iterable[str], search: "Asked", batch_tokens: int | None = None
+        self,
+        sentences: Iterable[str],
+        search: "Asked",
+        batch_tokens: int | None,
+        handling: Handling,
     ) -> list[str]:
         """`translate`, for the rest of the package."""
-        advance = local_engine(self.engine(search, batch_tokens))
+        advance = local_engine(self.engine(search, batch_tokens, handling))
         most = window_lines(self._runner.device.type)
         parts = translations([advance], windows(_checked(sentences), most))
         return [line for lines in parts for line in lines]
 
-    def engine(self, search: "Asked", batch_tokens: int | None = None) -> Engine:
+    def engine(self, search: "Asked", batch_tokens: int | None, handling: Handling) -> Engine:
         search.check(self.model.config)
         runner = self._runner
         if search != Search():
             runner = Runner(self.model, search.opened(self._reranker))
-        return Engine(runner, self._tokenizer, batch_tokens)
+        return Engine(runner, self._tokenizer, batch_tokens, handling)
 
     def _reranker(self, name: "Translator | str | os.PathLike[str]") -> Reranker:
         if isinstance(name, Translator):

@@ -65,7 +65,7 @@ def test_a_pretrained_students_training_and_every_way_to_run_it(
     model = GLAT.load(tmp_path)
     source = torch.tensor([[*model.tokenizer.encode(["one two three"])[0], -100]] * 2)
     source[1, 1:] = -100
-    (wanted, sizes), (ids, lengths) = model.translate(source), model.search_fixed(source, 40)
+    (wanted, sizes), (ids, lengths, _) = model.translate(source), model.search_fixed(source, 40)
     assert torch.equal(lengths, sizes) and torch.equal(ids[0, : sizes[0]], wanted[0, : sizes[0]])
 
 

@@ -7,6 +7,7 @@ import torch
 import toy
 
 from glat_fast import GLAT, Translator
+from glat_fast.documents.handling import Handling
 from glat_fast.model.archs.length import LengthFirst
 from glat_fast.model.search import Search
 from glat_fast.translation import runners
@@ -76,7 +77,7 @@ def test_the_fixed_form_reads_no_value(models, arch, monkeypatch):
         "glat_fast.model.layers.attention", lambda x, *_: x[:, : model.config.width]
     )
     monkeypatch.setattr("glat_fast.ops.ctc_collapse", lambda ids, lengths, **_: (ids, lengths))
-    tokens, lengths = model.search_fixed(torch.zeros(3, 7, dtype=torch.long, device="meta"), 48)
+    tokens, lengths, *_ = model.search_fixed(torch.zeros(3, 7, dtype=torch.long, device="meta"), 48)
     assert tokens.shape == (3, 16 if arch == "glat-ctc" else 71) and lengths.shape == (3,)
 
 
@@ -84,8 +85,8 @@ def test_the_fixed_form_reads_no_value(models, arch, monkeypatch):
 def test_the_fixed_form_agrees_on_every_backend(each, models, arch):
     model = Translator.load(models[arch], each.device, "fp32").model
     source = torch.tensor([[20, 21, 22, 23], [24, 25, -100, -100], [-100] * 4], device=each.device)
-    wanted = runners._trimmed(*model.translate(source[:2]))
-    assert runners._trimmed(*model.search_fixed(source, 30))[:2] == wanted
+    wanted = Runner(model)._translated(*model.translate(source[:2])).ids
+    assert Runner(model)._translated(*model.search_fixed(source, 30)).ids[:2] == wanted
 
 
 def test_a_batch_that_outgrows_its_rows_is_done_again(models, monkeypatch):
@@ -157,7 +158,9 @@ def test_out_of_memory_on_one_sentence_is_an_error(model, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
-    engines = [local_engine(graphed(model)[0].engine(Search())) for _ in range(count)]
+    engines = [
+        local_engine(graphed(model)[0].engine(Search(), None, Handling())) for _ in range(count)
+    ]
     read, output = [], []
 
     def source():
@@ -200,13 +203,13 @@ def test_dropping_a_graph_spares_the_others(model, monkeypatch):
 @pytest.mark.gpu
 def test_starting_a_batch_never_waits_for_the_gpu(model):
     runner, sources = Translator.load(model, "cuda")._runner, [[20, 21, 22]] * 8
-    wanted = [runner.start(sources, 1000)() for _ in range(2)][-1]
+    wanted = [runner.start(sources, 1000)().ids for _ in range(2)][-1]
     torch.cuda.set_sync_debug_mode("error")
     try:
         pending = [runner.start(sources, 1000) for _ in range(3)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert [finish() for finish in pending] == [wanted] * 3
+    assert [finish().ids for finish in pending] == [wanted] * 3
 
 
 @pytest.mark.gpu

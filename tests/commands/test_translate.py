@@ -12,6 +12,7 @@ from glat_fast import ops
 from glat_fast.reading import MAX_LINE_BYTES
 
 ENGLISH, GERMAN = "one two\nfive three six\n", "eins zwei\nfünf drei sechs\n"
+AS_IT_IS = "--no-split", "--no-protect"
 
 
 @pytest.fixture
@@ -63,10 +64,10 @@ def test_gzip_output(translate, tmp_path):
 
 
 def test_a_long_line_is_translated_in_pieces(translate):
-    result = translate(f"one two\n{'three four. ' * 2500}\nsix five\n".encode())
+    result = translate(f"one two\n{'three four. ' * 2500}\nsix five\n".encode(), *AS_IT_IS)
     first, long, last = result.out.splitlines()
     assert (first, last) == ("eins zwei", "sechs fünf")
-    assert long == " ".join([translate(b"three four.").out.strip()] * 2500)
+    assert long == " ".join([translate(b"three four.", *AS_IT_IS).out.strip()] * 2500)
     assert re.fullmatch(r"warning: line 2 .* 2500 pieces\n", result.err)
 
 

@@ -31,13 +31,13 @@ def test_neighbours_do_not_change_a_translation(device, precision):
 
 @pytest.mark.parametrize(("arch", "factor"), [("glat-ctc", 2), ("glat", 1)])
 def test_batches_keep_to_the_budget(models, monkeypatch, arch, factor):
-    shapes, translate = [], GLAT.translate
+    shapes, translate = [], GLAT.search
 
-    def record(self, source, **search):
+    def record(self, source, search):
         shapes.append(source.shape)
-        return translate(self, source)
+        return translate(self, source, search)
 
-    monkeypatch.setattr(GLAT, "translate", record)
+    monkeypatch.setattr(GLAT, "search", record)
     lines = ["one two"] * 250 + ["three " * 500] + ["one two"] * 250
     output = Translator.load(models[arch], "cpu").translate(lines, batch_tokens=300)
     assert output[:250] == output[251:] == ["eins zwei"] * 250

@@ -51,8 +51,12 @@ class Architecture(ABC):
     def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums: ...
 
     @abstractmethod
-    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
-        """Padded translations and their lengths."""
+    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
+        """Padded translations and their lengths; and any paths, for `written_by`."""
 
-    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, ...]:
         raise ValueError(f"{net.config.arch} does not translate in one pass")
+
+    def written_by(self, config: GLATConfig, path: list[int], tokens: int) -> int:
+        """How many tokens of a translation stand for the first `tokens` of its source."""
+        raise ValueError(f"{config.arch} gives no paths")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -66,15 +67,19 @@ class CTC(Architecture):
         hidden = net.decode(inputs, rows, context)
         return Sums.of(_loss(net, hidden, rows, task, objective), task.lengths.sum(), counts)
 
-    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
+    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
         context = net.encode(source)
         return _greedy(net, context, net.packing(net.config.positions(context.lengths)))
 
-    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, ...]:
         context, config = net.encode(source, fixed=True), net.config
         longest = min(config.positions(source.shape[1]), config.max_positions)
         fitted = Packing.fitted(config.positions(context.lengths), longest, rows)
         return _greedy(net, context, fitted)
+
+    def written_by(self, config: GLATConfig, path: list[int], tokens: int) -> int:
+        runs = itertools.groupby(path[: round(tokens * config.upsampling)])
+        return sum(0 <= word < config.vocab_size for word, _ in runs)
 
 
 class GlancingCTC(CTC):
@@ -82,10 +87,10 @@ class GlancingCTC(CTC):
     settings = (*CTC.settings, *GLANCING_SETTINGS, "reveal")
 
 
-def _greedy(net: GLAT, source: Source, rows: Packing) -> tuple[Tensor, Tensor]:
+def _greedy(net: GLAT, source: Source, rows: Packing) -> tuple[Tensor, ...]:
     hidden = net.decode(net.copier(source, rows), rows, source)
     path = rows.pad(net.best(hidden, rows, source), PAD)
-    return ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD)
+    return *ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD), path
 
 
 def _task(net: GLAT, source: Tensor, target: Tensor, common: Tensor | None) -> _Task:

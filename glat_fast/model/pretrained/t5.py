@@ -1,6 +1,7 @@
 """T5 (Raffel et al., JMLR 2020), and its version 1.1, which is gated and has an untied output."""
 
 import base64
+import itertools
 import math
 import re
 from typing import Any
@@ -101,14 +102,28 @@ def _stack(theirs: Weights, side: str, layers: int, form: LayerForm) -> Weights:
                 inner = "EncDecAttention"
                 matrices = {f"{name}.project": ("q",), f"{name}.out": ("o",)}
                 matrices[f"{side}.recall.{layer}"] = ("k", "v")
-            for key, names in matrices.items():
-                stacked = [theirs[f"{block}.{inner}.{part}.weight"] for part in names]
-                ours[f"{key}.weight"] = torch.cat(stacked)
+            names = itertools.chain(*matrices.values())
+            own = {part: theirs[f"{block}.{inner}.{part}.weight"] for part in names}
+            own = own if kind == "feed" else _balanced(own)
+            for key, stacked in matrices.items():
+                ours[f"{key}.weight"] = torch.cat([own[part] for part in stacked])
     ours[f"{norm}.gain"] = theirs[f"{side}.final_layer_norm.weight"]
     by_bucket = theirs[f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
     buckets = _buckets(form.relative_reach, len(by_bucket), both_ways=side == "encoder")
     ours[f"{side}.distance_bias"] = by_bucket[buckets].T.contiguous()
     return ours
+
+
+def _balanced(attention: Weights) -> Weights:
+    """The same function, with queries, keys and values of about one size.
+
+    We stack them in one matrix, which trains at one rate, and T5's queries are a tenth of its
+    values. Powers of two change no bit of the result.
+    """
+    q, k, v = (attention[part].norm().clamp(min=1e-6).log2().item() for part in "qkv")
+    to_queries, to_values = 2.0 ** round((k - q) / 2), 2.0 ** round((k + q) / 2 - v)
+    factors = {"q": to_queries, "k": 1 / to_queries, "v": to_values, "o": 1 / to_values}
+    return {part: attention[part] * factor for part, factor in factors.items()}
 
 
 def _buckets(reach: int, count: int, both_ways: bool) -> Tensor:

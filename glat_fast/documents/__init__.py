@@ -1,0 +1,1 @@
+"""Text goes in, sentences come out, and their translations are put back. No model is known here."""

@@ -1,0 +1,47 @@
+"""What a model's tokenizer can spell, learned by asking it."""
+
+import unicodedata
+from functools import lru_cache
+from typing import Protocol
+
+
+class Speller(Protocol):
+    def encode(self, lines: list[str]) -> list[list[int]]: ...
+
+    def decode(self, rows: list[list[int]]) -> list[str]: ...
+
+
+class Alphabet:
+    def __init__(self, speller: Speller) -> None:
+        self._speller = speller
+        self._spelt: set[str] = set()
+        self._unspelt: set[str] = set()
+        self.pieces = lru_cache(1 << 16)(self._pieces)
+
+    def unspelt(self, text: str) -> set[str]:
+        """The characters of `text` that the tokenizer would lose or alter."""
+        if self._spelt.issuperset(text):
+            return set()
+        for character in set(text) - self._spelt - self._unspelt:
+            (self._spelt if self._spells(character) else self._unspelt).add(character)
+        return self._unspelt.intersection(text)
+
+    def for_model(self, text: str) -> str:
+        """With accents composed, and without the invisible characters that it cannot spell."""
+        if text.isascii():
+            return text
+        invisible = {ord(c): None for c in self.unspelt(text) if is_invisible(c)}
+        return unicodedata.normalize("NFC", text.translate(invisible))
+
+    def _spells(self, character: str) -> bool:
+        """White space need not come back as it was, and nor need an ellipsis."""
+        (spelt,) = self._speller.decode(self._speller.encode([character]))
+        return spelt == character or character.isspace() or (character, spelt) == ("…", "...")
+
+    def _pieces(self, word: str) -> int:
+        return len(self._speller.encode([word])[0])
+
+
+def is_invisible(character: str) -> bool:
+    """Such as a zero-width space, a soft hyphen or a mark of direction."""
+    return unicodedata.category(character) == "Cf"

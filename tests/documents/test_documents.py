@@ -1,0 +1,228 @@
+"""The package alone, around stand-in models: a faithful one, and a hostile one."""
+
+import json
+import random
+import re
+import unicodedata
+from collections import Counter
+
+import pytest
+from harness import python
+
+from glat_fast.documents.draft import Drafter
+from glat_fast.documents.handling import AS_IT_IS, Handling
+from glat_fast.documents.numbers import value
+
+
+class Speller:
+    """As T5's tokenizer: it normalises, lacks most of Unicode, and has a piece for a known word."""
+
+    known = frozenset(["the", "The", "shop", "is", "in", "Berlin", "NATO", "closed", "don"])
+
+    def encode(self, lines):
+        words = [unicodedata.normalize("NFKC", line) for line in lines]
+        return [[word] if word in self.known else list(word) for word in words]
+
+    def decode(self, rows):
+        return [re.sub("[^ -;=?-\\[\\]_a-z|äöüßé’“”„–$%]", "", "".join(row)) for row in rows]
+
+
+def through(model, lines, **handling):
+    draft = Drafter(Handling(**handling), None, Speller()).draft(lines)
+    return draft.finish([model(sentence) for sentence in draft.sentences])
+
+
+def shown(line, **handling):
+    return Drafter(Handling(**handling), None, Speller()).draft([line]).sentences
+
+
+def faithful(sentence):
+    return " ".join(sentence.split())
+
+
+SHOWN = {
+    "Dr. Lee paid $3.50 at 5 p.m. on Jan. 3.  She left!": [
+        "Dr. Lee paid $3.50 at 5 p.m. on Jan. 3.",
+        "She left!",
+    ],
+    '"Why?" he asked. "Go home. Now."': ['"Why?" he asked.', '"Go home.', 'Now."'],
+    "See https://example.org/a_b?x=1&y=2, or write to ann@example.org.": [
+        "See X1, or write to X2."
+    ],
+    "Read it (at www.example.org/a_(b)). Then stop.": ["Read it (at X1).", "Then stop."],
+    "Hello {name}, you have %d new <b>messages</b>.": ["Hello X1, you have X2 new X3 messages X4."],
+    "Open ~/a/b.txt, src/main.c and/or C:\\My Files\\new.doc.": ["Open X1, X2 and/or X3."],
+    "Run `a. B` with --force and $HOME set, at 50% of max_size.": [
+        "Run X1 with X2 and X3 set, at 50% of X4."
+    ],
+    "I love it 👩🏽‍🚀🎉": ["I love it"],
+    "\x1b[1;31mIt failed.\x1b[0m Try again.": ["It failed.", "Try again."],
+    "<p>One here</p><p>Two &amp; three</p>": ["One here", "Two X1 three"],
+    "She lives in Kraśnik. The sign says 出口.": ["She lives in X1.", "The sign says X1."],
+    "Add 2¾ cups.": ["Add X1 cups."],
+    "    - Open the door. ": ["Open the door."],
+    "## 2. A **bold** [link](a.md)": ["A X1 bold X2 link"],
+    "| One cell | Two |\tThree": ["One cell", "Two", "Three"],
+    "First line\\nSecond line\nThird": ["First line", "Second line", "Third"],
+    "The X1 is at a@b.de now.": ["The X1 is at Z1 now."],
+    "***": [],
+    "17": [],
+    ":-)": [],
+    "<a href='x'>https://example.org</a> {0}": [],
+    "00:01:02,500 --> 00:01:04,000": [],
+    "x" * 5000: [],
+}
+
+
+@pytest.mark.parametrize("line", SHOWN, ids=lambda line: ascii(line[:24]))
+def test_what_the_model_reads_and_that_all_comes_back(line):
+    assert shown(line) == SHOWN[line]
+    assert through(faithful, [line]) == [line]
+
+
+def test_invisible_characters_and_loose_accents_change_nothing():
+    assert shown("A win\u200bdow in the ca\xadfe\u0301.") == ["A window in the café."]
+
+
+def test_capitals_are_read_in_ordinary_case_and_written_in_capitals():
+    line = "THE NATO SHOP IN BERLIN IS CLOSED, I DON'T <b>CARE</b>."
+    assert shown(line)[0].startswith("The NATO shop in Berlin is closed, I don't X1")
+    assert through(faithful, [line]) == [line]
+    assert shown("A 5") == ["A 5"]
+
+
+def test_each_half_can_be_turned_off():
+    line = "  See a@b.de now.  Go. "
+    assert shown(line, split=False) == ["See X1 now.  Go."]
+    assert shown(line, protect=False) == ["See a@b.de now.", "Go."]
+    assert Drafter(AS_IT_IS, None, Speller()).draft([line]).sentences == [line]
+    assert through(faithful, [" \t ", ""]) == ["", ""]
+
+
+def test_keep_and_language():
+    assert shown("Ask Acme Inc. Sales now.", keep=("Acme Inc. Sales", "q*")) == ["Ask X1 now."]
+    assert len(shown("Am 3. Mai kam er.", language="de-AT")) == 1
+    assert len(shown("Am 3. Mai kam er.")) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "wanted"),
+    [
+        ("He was born in 1977.", "Er wurde 197 geboren.", "Er wurde 1977 geboren."),
+        ("He was born in 1977.", "Er wurde 19 77 geboren.", "Er wurde 1977 geboren."),
+        ("He was born in 1977.", "Er wurde 1977 1977 geboren.", "Er wurde 1977 geboren."),
+        ("He was born in 1977.", "Er wurde geboren.", "Er wurde 1977 geboren."),
+        ("Up 3.5 to 12,000 at 5:30.", "Um 3,5 auf 12 000 um 5.30.", None),
+        ("It rose 3.5 points.", "Es stieg um 35 Punkte.", "Es stieg um 3.5 Punkte."),
+        ("Three won 12 games.", "3 gewannen 12 Spiele.", None),
+        ("The A380 flew.", "Der A38 flog.", "Der A380 flog."),
+        ("From 1914 to 1918.", "Von 1918 bis 191.", "Von 1918 bis 1914."),
+        ("Ask a@b.de now.", "Frag X1X1 jetzt.", "Frag a@b.de jetzt."),
+        ("Ask a@b.de now.", "Frag X jetzt X1.", "Frag jetzt a@b.de."),
+        ("Ask a@b.de now.", "Frag X1s jetzt.", "Frag a@b.de s jetzt."),
+        ("Ask a@b.de right now.", "Frag jetzt gleich.", "Frag a@b.de jetzt gleich."),
+        ("Copy %s to %d now.", "Nach X2 kopiere X1.", "Nach %s kopiere %d."),
+        ("Copy {a} to {b} now.", "Nach X2 kopiere X1.", "Nach {b} kopiere {a}."),
+        ("A <b>new</b> one.", "Ein X1-neues X2-Ding.", "Ein <b>neues</b> Ding."),
+        ("A <b>new</b> one.", "Ein X2 neues X1 Ding.", "Ein <b>neues</b> Ding."),
+        ("Ask a@b.de about 7.", "Frag ihn nach.", "Frag a@b.de ihn nach 7."),
+    ],
+)
+def test_repairs(source, written, wanted):
+    assert through(lambda sentence: written, [source]) == [wanted or written]
+
+
+SPANS = [
+    "https://example.org/p{}?q=1",
+    "user{}@example.org",
+    "/usr/lib{}/a.so",
+    "`x = {}`",
+    "{{name{}}}",
+    "%(n{})s",
+    "$VAR{}",
+    "&#1{}0;",
+    "\x1b[{}m",
+    "Kraśnik{}x",
+    "KEEP{}ME",
+]
+
+
+def hostile(rng):
+    def model(sentence):
+        words = []
+        for word in sentence.split():
+            at = rng.randrange(len(word))
+            damaged = [word[:at], word[at:], word + word, word[:at] + word[at + 1 :], word.lower()]
+            words += rng.choice([[], [word], [word], [word, word], [rng.choice(damaged)]])
+            words += rng.choices(["X1", "X7", "XX", "Z2", "42", ","], k=rng.random() < 0.1)
+        if rng.random() < 0.5:
+            rng.shuffle(words)
+        return rng.choice([" ", " ", " ", ""]).join(filter(None, words))
+
+    return model
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_span_comes_out_once_whatever_the_model_does(seed):
+    rng = random.Random(seed)
+    for _ in range(60):
+        items, spans, tags, numbers = [], [], [], []
+        for index in range(10, 10 + rng.choice([1, 4, 12, 40])):
+            item = rng.choice(["the", "shop", "is", "closed.", "X1", "Go", "now,"])
+            if (draw := rng.random()) < 0.3:
+                spans.append(item := rng.choice(SPANS).format(index))
+            elif draw < 0.4:
+                tags += f"<t{index}>", f"</t{index}>"
+                item = tags[-2] + item + tags[-1]
+            elif draw < 0.55:
+                numbers.append(number := rng.choice(["19{}", "{}.5", "{},000"]).format(index))
+                item = f"in {number}"
+            items.append(item)
+        line = " ".join(items)
+        (output,) = through(hostile(rng), [line], keep=(r"KEEP\d+ME",), split=rng.random() < 0.8)
+        assert [output.count(span) for span in spans] == [1] * len(spans), (line, output)
+        assert re.findall(r"</?t\d+>", output) == tags, (line, output)
+        for span in (*spans, *tags):
+            output = output.replace(span, " ")
+        written = Counter(map(value, re.findall(r"\d+(?:[.,]\d+)*", output)))
+        assert not Counter(map(value, numbers)) - written, (line, output)
+
+
+def test_a_column_is_translated_and_all_else_kept():
+    lines = ["7\t one two \t three\t", 'a\t"say ""it"" now"', "a\t \tb", ""]
+    wanted = ["7\t ONE TWO \t three\t", 'a\t"SAY ""IT"" NOW"', "a\t \tb", ""]
+    assert through(str.upper, lines, column=2) == wanted
+
+
+@pytest.mark.parametrize("handling", [{}, {"split": False, "protect": False}])
+def test_a_field_is_translated_and_all_else_kept(handling):
+    before, after = '{"id":1.50e3, "a": {"text": "no"},  "te\\u0078t" : ', ' ,"z":"\\u00e9"} '
+    line = before + json.dumps('one "two"\n\n  für\r\nsix') + after
+    assert through(str.upper, [line], field="text", **handling) == [
+        before + '"ONE \\"TWO\\"\\n\\n  FÜR\\r\\nSIX"' + after
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "handling", "cause"),
+    [
+        ("a\tb", {"column": 3}, "2 tab-separated columns"),
+        ('{"a": "b"}', {"field": "text"}, "no field 'text', only a"),
+        ('{"text": null}', {"field": "text"}, "is null, not a string"),
+        ('{"text": "a', {"field": "text"}, "not JSON"),
+        ('["text"]', {"field": "text"}, "not a JSON object"),
+        ('{"text": "a\\ud83c"}', {"field": "text"}, "surrogate"),
+        ("a", {"field": "text", "column": 1}, "not both"),
+        ("a", {"keep": ("(",)}, "not a regular expression"),
+        ("a", {"keep": ("a",), "protect": False}, "--no-protect"),
+        ("a", {"language": "English"}, "a code such as en"),
+    ],
+)
+def test_a_mistake_names_its_cause(line, handling, cause):
+    with pytest.raises(ValueError, match=cause):
+        through(faithful, [line], **handling)
+
+
+def test_it_knows_nothing_of_torch():
+    code = "import sys, glat_fast.documents.draft; print('torch' in sys.modules)"
+    assert python("-c", code).stdout == "False\n"
