@@ -28,7 +28,7 @@ Check = Callable[[str], object]  # raises a UserError for a bad line
 
 # Bad bytes become a lone surrogate, which cannot be encoded again: the error then names their line.
 _MARK_BAD_BYTES = "glat-fast-mark"
-codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))
 
 
 class Survey(NamedTuple):

@@ -33,8 +33,10 @@ class Ours:
         self._translator = Translator.load(folder, "cpu", "int8")
         self.translate = self._translator.translate
         self._model: Any = self._translator.model
-        if self._model.config.ctc:
-            return
+        if not self._model.config.ctc:
+            self._give_lengths(lengths)
+
+    def _give_lengths(self, lengths: dict[str, int]) -> None:
         sources = self._model.tokenizer.encode(list(lengths))
         wanted = {tuple(ids): n for ids, n in zip(sources, lengths.values(), strict=True)}
         self._model.architecture = copy.copy(self._model.architecture)

@@ -40,7 +40,7 @@ def _by_transformers(name: str, prompt: str, lines: list[str]) -> list[str]:
     import transformers
 
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name).eval()
-    tokenizer, output = transformers.AutoTokenizer.from_pretrained(name), {}
+    tokenizer, output = transformers.AutoTokenizer.from_pretrained(name), dict[str, str]()
     by_length = sorted(set(lines), key=lambda line: len(tokenizer(line).input_ids))
     for start in range(0, len(by_length), 64):
         part = by_length[start : start + 64]

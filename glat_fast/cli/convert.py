@@ -108,7 +108,7 @@ def convert(
             copied(*files, stem=out / WORK / f"text-{number}")
             for number, files in enumerate(zip(src, targets, strict=True), 1)
         ]
-        held = valid_src and copied(valid_src, valid_tgt, stem=out / WORK / "valid")
+        held = copied(valid_src, valid_tgt, stem=out / WORK / "valid") if valid_src else None
         for lesson in filter(None, (*texts, held)):
             _teach(plan, lesson, str(ranks.device))
         pairs, valid = lessons.split(texts, held)

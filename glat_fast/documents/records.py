@@ -56,9 +56,11 @@ def _string(field: str, line: str) -> Record:
         return Record("", "", "")
     try:
         record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        cause = f"{error.msg} at column {error.colno}" if hasattr(error, "colno") else error  # type: ignore[attr-defined]
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg} at column {error.colno}"
         raise UserError(f"it is not JSON on one line: {cause}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"it cannot be read as JSON: {error}") from None
     if not isinstance(record, dict):
         raise UserError("it is not a JSON object")
     if field not in record:

@@ -99,7 +99,7 @@ def _touches(kind: Kind, neighbour: str) -> bool:
 
 def _blanked(text: str, traces: list[re.Match[str]]) -> str:
     """As long as `text`, with no digit left in a stand-in."""
-    parts, at = [], 0
+    parts, at = list[str](), 0
     for trace in traces:
         parts += text[at : trace.start()], "_" * len(trace[0])
         at = trace.end()

@@ -37,7 +37,7 @@ def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
 
 def _masked(text: str, spans: list[Span]) -> str:
     """As long as `text`. A mark becomes space, and any other span a word."""
-    parts, at = [], 0
+    parts, at = list[str](), 0
     for start, end, kind in spans:
         filler = " " * (end - start) if kind is Kind.MARK else "X".ljust(end - start, "x")
         parts += text[at:start], filler

@@ -96,7 +96,7 @@ def find(text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]]) -> list
         if match[0]
     ]
     if _SUSPECT.search(text):
-        spans += [Span(*m.span(), Kind[str(m.lastgroup)]) for m in _FIND.finditer(text)]
+        spans += [Span(m.start(), m.end(), Kind[str(m.lastgroup)]) for m in _FIND.finditer(text)]
     merged = _merged(spans)
     if not alphabet.unspelt(text):
         return merged
@@ -110,7 +110,7 @@ def _unspelt(text: str, start: int, end: int, alphabet: Alphabet) -> Iterator[Sp
     """A letter or digit that cannot be spelt takes its word with it, and a symbol stands alone."""
     for match in _WORD_OR_CHARACTER.finditer(text, start, end):
         if not all(map(is_invisible, alphabet.unspelt(alphabet.for_model(match[0])))):
-            yield Span(*match.span(), Kind.WORD if match["word"] else Kind.MARK)
+            yield Span(match.start(), match.end(), Kind.WORD if match["word"] else Kind.MARK)
 
 
 def _merged(spans: list[Span]) -> list[Span]:

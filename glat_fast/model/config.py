@@ -75,7 +75,7 @@ class GLATConfig:
     def from_json(cls, fields: dict[str, Any]) -> "GLATConfig":
         """From what JSON makes of `asdict(config)`."""
         ids = {name: tuple(fields.get(name, ())) for name in ("prefix", "suppressed")}
-        return cls(**fields | ids | {"form": LayerForm(**fields.get("form", {}))})
+        return cls(**dict[str, Any](fields | ids, form=LayerForm(**fields.get("form", {}))))
 
     @property
     def architecture(self) -> "Architecture":

@@ -48,7 +48,7 @@ _RECIPES |= {
     "pretrained": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 1e-3)),
     "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(SCHEDULES, 4e-3)),
 }
-_STUDENT = {
+_STUDENT: dict[str, Any] = {
     "loss": "bigram",
     "glance_until": 0.0,
     "thaw": 0,
@@ -126,7 +126,7 @@ class Settings:
             _check_use(arch, given | shape)
         recipe, ctc = _RECIPES[preset], config.ctc
         schedule = given.get("schedule", recipe.schedule)
-        defaults = {
+        defaults: dict[str, Any] = {
             "arch": arch,
             "preset": preset,
             "seed": 1,

@@ -92,6 +92,7 @@ def _stack(theirs: Weights, side: str, layers: int, form: LayerForm) -> Weights:
         for place, kind in enumerate(kinds):
             block, name = f"{side}.block.{layer}.layer.{place}", f"{side}.{kind}.{layer}"
             ours[f"{norm}.gain"], norm = theirs[f"{block}.layer_norm.weight"], f"{name}.norm"
+            matrices: dict[str, tuple[str, ...]]
             if kind == "feed":
                 inner, up = "DenseReluDense", ("wi_0", "wi_1") if form.gated else ("wi",)
                 matrices = {f"{name}.up": up, f"{name}.down": ("wo",)}
