@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from glat_fast import ops
     from glat_fast.model.config import GLATConfig
     from glat_fast.model.network import GLAT
-    from glat_fast.ops._backends import backend
+    from glat_fast.ops._common.backends import backend
     from glat_fast.translation.translator import Translator
 
 __version__ = "0.1.0"
@@ -18,7 +18,7 @@ _HOMES = {
     "GLAT": "model.network",
     "GLATConfig": "model.config",
     "Translator": "translation.translator",
-    "backend": "ops._backends",
+    "backend": "ops._common.backends",
 }
 
 

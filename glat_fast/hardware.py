@@ -4,8 +4,8 @@ import torch
 
 from glat_fast import _C
 from glat_fast.errors import UserError
-from glat_fast.ops._backends import choose
-from glat_fast.ops._projection import CPU_HAS_BF16
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.projection import CPU_HAS_BF16
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

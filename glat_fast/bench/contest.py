@@ -13,7 +13,7 @@ from glat_fast.bench.cases import Case
 from glat_fast.bench.machine import Machine
 from glat_fast.bench.measure import Variant, Work
 from glat_fast.bench.peers import peers
-from glat_fast.ops import _backends
+from glat_fast.ops._common import backends
 
 # Of a result's largest value. Stock CTC loses this much to rounding over thousands of frames.
 TOLERANCE = {"fp32": 0.01, "bf16": 0.05, "fp16": 0.05}
@@ -45,12 +45,12 @@ class Contest:
         return min(timed, key=lambda entry: entry.seconds or 0, default=None)
 
 
-def backends(op: str, device: torch.device) -> list[str]:
+def _timeable(op: str, device: torch.device) -> list[str]:
     """Those that can be timed: never Triton's interpreter."""
     if device.type == "cpu":
         return ["native", "reference"]
-    triton = not _backends.triton_problem() and not _backends.interpreted()
-    cuda = op in _backends.CUDA_OPS and not _backends.cuda_problem()
+    triton = not backends.triton_problem() and not backends.interpreted()
+    cuda = op in backends.CUDA_OPS and not backends.cuda_problem()
     return ["triton"] * triton + ["cuda"] * cuda + ["reference"]
 
 
@@ -58,18 +58,18 @@ def hold(
     case: Case, device: torch.device, machine: Machine, budget: float, compiled: bool
 ) -> Contest:
     builders: dict[str, Callable[[], Work]] = dict.fromkeys(
-        backends(case.op, device), lambda: case.ours
+        _timeable(case.op, device), lambda: case.ours
     )
     builders |= peers(case, device, compiled)
-    entries = [Entry(name, name in _backends.NAMES) for name in builders]
-    with _backends.backend("reference"):
+    entries = [Entry(name, name in backends.NAMES) for name in builders]
+    with backends.backend("reference"):
         truth = _viewed(case, case.ours)
     variants: dict[tuple[str, bool], Variant] = {}  # by name, and whether it is a graph
     for entry in entries:
         try:
             variant = Variant(builders[entry.name]())
             if entry.ours:
-                variant.setting = partial(_backends.backend, entry.name)
+                variant.setting = partial(backends.backend, entry.name)
             _require_agreement(_viewed(case, variant), truth, TOLERANCE[machine.precision])
             entry.peak_bytes = measure.peak_growth(variant, device)
         except Exception as error:  # the others are still worth having

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.ops._checks import MAX_POSITIONS
+from glat_fast.ops._common.checks import MAX_POSITIONS
 
 
 class Shape(NamedTuple):

@@ -10,7 +10,7 @@ def info() -> None:
     import torch
 
     from glat_fast import _C, hardware, ops
-    from glat_fast.ops._backends import cuda_problem, triton_problem
+    from glat_fast.ops._common.backends import cuda_problem, triton_problem
 
     devices = [
         torch.device("cpu"),

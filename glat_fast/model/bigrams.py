@@ -13,8 +13,8 @@ from torch.autograd.function import once_differentiable
 
 from glat_fast import ops
 from glat_fast.model.packing import Packing
-from glat_fast.ops._lattice import before
-from glat_fast.ops._projection import widened
+from glat_fast.ops._common.lattice import before
+from glat_fast.ops._common.projection import widened
 
 # Probabilities stop at the exponential of this. Their products would otherwise be denormal numbers,
 # which are slow to multiply on a CPU.

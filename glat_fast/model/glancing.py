@@ -9,7 +9,7 @@ from torch import Tensor
 from glat_fast import ops
 from glat_fast.model.objective import Counts, Objective
 from glat_fast.model.packing import PAD, Packing, Source
-from glat_fast.ops._random import draw_seed
+from glat_fast.ops._common.random import draw_seed
 
 if TYPE_CHECKING:
     from glat_fast.model.network import GLAT

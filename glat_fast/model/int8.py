@@ -10,8 +10,8 @@ from glat_fast.model.layers import AddNorm, Attention, FeedForward
 from glat_fast.model.network import GLAT
 from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
-from glat_fast.ops import _int8
-from glat_fast.ops._int8.packing import pack, pack_words
+from glat_fast.ops._network import int8
+from glat_fast.ops._network.int8.packing import pack, pack_words
 
 
 @torch.no_grad()
@@ -71,7 +71,7 @@ class _Projection(nn.Module):
         self.packed, self.buffer = pack(linear.weight, linear.bias), buffer
 
     def forward(self, x: Tensor) -> Tensor:
-        return _int8.linear(x, self.packed, self.buffer.take(x.shape[0], self.packed.outputs))
+        return int8.linear(x, self.packed, self.buffer.take(x.shape[0], self.packed.outputs))
 
 
 class _Branch(nn.Module):
@@ -88,7 +88,7 @@ class _Branch(nn.Module):
 
     def forward(self, x: Tensor, stream: Tensor) -> tuple[Tensor, Tensor]:
         normed = x if x.shape == stream.shape else torch.empty_like(stream)
-        _int8.branch_norm_(x, self.first, self.last, stream, self.norm, normed, **self.form)
+        int8.branch_norm_(x, self.first, self.last, stream, self.norm, normed, **self.form)
         return stream.copy_(normed) if self.norm_after else stream, normed
 
 
@@ -114,5 +114,5 @@ class _Vocabulary(nn.Module):
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         if (common := self.exact.common) is None:
-            return _int8.argmax(hidden, self.words)
-        return _int8.argmax(hidden, self.words, common, self.exact.own(source), rows.offsets)
+            return int8.argmax(hidden, self.words)
+        return int8.argmax(hidden, self.words, common, self.exact.own(source), rows.offsets)

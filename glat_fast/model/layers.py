@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.packing import Packing
-from glat_fast.ops._add_norm import add_norm
-from glat_fast.ops._attention import attention
-from glat_fast.ops._attention.layout import Spans
-from glat_fast.ops._feed_forward import feed_forward
+from glat_fast.ops._network.add_norm import add_norm
+from glat_fast.ops._network.attention import attention
+from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.feed_forward import feed_forward
 
 
 class View(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._attention.layout import Spans
+from glat_fast.ops._network.attention.layout import Spans
 
 PAD = -100
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from glat_fast.ops import _backends
+from glat_fast.ops._common import backends
 from glat_fast.ops.ctc_align import ctc_align
 from glat_fast.ops.ctc_collapse import ctc_collapse
 from glat_fast.ops.ctc_loss import ctc_loss
@@ -40,4 +40,4 @@ def resolve_backend(op: str, device: torch.device | str) -> str:
     """The name of the backend that the op called `op` would run on for tensors on `device`."""
     if op not in _NAMES:
         raise ValueError(f"op must be one of {', '.join(_NAMES)}, not {op!r}")
-    return _backends.choose(torch.device(device), op)
+    return backends.choose(torch.device(device), op)

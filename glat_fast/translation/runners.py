@@ -12,7 +12,7 @@ from glat_fast.batching import padded
 from glat_fast.model.network import GLAT
 from glat_fast.model.reranker import Reranker
 from glat_fast.model.search import Search
-from glat_fast.ops._backends import choose
+from glat_fast.ops._common.backends import choose
 from glat_fast.translation.cuda import CudaQueue, Outputs, Replay
 from glat_fast.translation.protocols import Pending, Sources, Translated
 

@@ -1,4 +1,4 @@
-// Counter-based random keys. glat_fast/ops/_random.py defines them.
+// Counter-based random keys. glat_fast/ops/_common/random.py defines them.
 #pragma once
 
 #include "kernels/cpu/kernels.h"

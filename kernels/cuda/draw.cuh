@@ -1,4 +1,4 @@
-// Which of a row's positions are revealed. glat_fast/ops/_random.py defines the keys.
+// Which of a row's positions are revealed. glat_fast/ops/_common/random.py defines the keys.
 #pragma once
 
 #include "kernels/cuda/warp.cuh"

@@ -9,7 +9,7 @@ from harness import python
 
 import glat_fast
 from glat_fast import _C, ops
-from glat_fast.ops import _backends
+from glat_fast.ops._common import backends
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -51,7 +51,7 @@ def test_what_cannot_run_is_refused(monkeypatch):
 def test_backward_uses_the_backend_of_forward(op, monkeypatch):
     args = arguments(op)
     result = getattr(ops, op)(**args)
-    monkeypatch.setattr(_backends, "_constant_choice", None)  # choosing again would fail
+    monkeypatch.setattr(backends, "_constant_choice", None)  # choosing again would fail
     (result[0] if op == "glance" else result).sum().backward()
     assert args["scores" if op == "ctc_loss" else "weight"].grad.any()
 

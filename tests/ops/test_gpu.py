@@ -11,7 +11,7 @@ import glat_fast
 from glat_fast import GLAT, GLATConfig, ops
 from glat_fast.model.config import ARCHS
 from glat_fast.model.objective import Objective
-from glat_fast.ops._backends import CUDA_OPS, cuda_problem
+from glat_fast.ops._common.backends import CUDA_OPS, cuda_problem
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
 

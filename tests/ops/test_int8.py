@@ -5,10 +5,10 @@ from harness import assert_near
 
 import glat_fast
 from glat_fast import _C
-from glat_fast.ops import _int8
-from glat_fast.ops._feed_forward.activations import ACTIVATIONS
-from glat_fast.ops._int8 import reference
-from glat_fast.ops._int8.packing import pack, pack_words
+from glat_fast.ops._network import int8 as _int8
+from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
+from glat_fast.ops._network.int8 import reference
+from glat_fast.ops._network.int8.packing import pack, pack_words
 
 # Rows, inputs and outputs: ragged tiles, a block that threads share, and many blocks.
 SHAPES = [(1, 2, 1), (5, 30, 17), (13, 123, 100), (61, 256, 507), (700, 64, 80)]

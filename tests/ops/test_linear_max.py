@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from harness import FLOATS, assert_near, leaf, strided
 
-from glat_fast.ops import _projection
+from glat_fast.ops._common import projection
 from glat_fast.ops.linear_argmax import native
 
 
@@ -46,7 +46,7 @@ def test_real_numbers(run):
 
 @pytest.mark.parametrize("hardware", [False, True])
 def test_autocast_with_and_without_bf16_hardware(run, monkeypatch, hardware):
-    monkeypatch.setattr(_projection, "CPU_HAS_BF16", hardware)
+    monkeypatch.setattr(projection, "CPU_HAS_BF16", hardware)
     hidden, weight = torch.randint(-2, 3, (9, 12)).bfloat16(), torch.randint(-2, 3, (200, 12))
     with run.autocast(torch.bfloat16):
         check(run, hidden, weight.float(), torch.randint(3, (200,)).float())

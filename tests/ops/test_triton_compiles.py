@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("arch", [80, 90, 100])
 def test_every_kernel_compiles_without_spills(arch):
-    report = python(ROOT / "python/compile_kernels.py", "--quick", "--arch", arch).stdout
-    sources = "".join(path.read_text() for path in ROOT.glob("glat_fast/ops/*/triton.py"))
+    report = python(ROOT / "python/checks/compile_kernels.py", "--quick", "--arch", arch).stdout
+    sources = "".join(path.read_text() for path in ROOT.glob("glat_fast/ops/**/triton.py"))
     assert set(re.findall(rf"sm_{arch} (\w+):", report)) == set(
         re.findall(r"def (\w+_kernel)", sources)
     )
@@ -28,7 +28,7 @@ def test_two_hundred_shapes_need_few_compilations():
                 width_ops(torch.bfloat16, 1 + 3 * n, 512, 8, options=False)
         print(*(kernel.name for kernel in kernels.values()))
     """
-    names = python("-c", program, PYTHONPATH=ROOT / "python").stdout.split()
+    names = python("-c", program, PYTHONPATH=ROOT / "python/checks").stdout.split()
     assert 0 < max(map(names.count, names)) <= 4, names
 
 
@@ -41,5 +41,5 @@ def test_neither_rows_nor_a_bias_table_compile_a_kernel_again():
                 block_forms(torch.bfloat16, rows, 384, 6, options=False)
         print(*(kernel.name for kernel in kernels.values()))
     """
-    names = python("-c", program, PYTHONPATH=ROOT / "python").stdout.split()
+    names = python("-c", program, PYTHONPATH=ROOT / "python/checks").stdout.split()
     assert len(names) == len(set(names)) == 7, names

@@ -16,7 +16,7 @@ from glat_fast.model.objective import Objective, Sums, cross_entropy
 from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
 from glat_fast.model.search import Search
 from glat_fast.model.vocabulary import Projection
-from glat_fast.ops._attention.layout import Spans
+from glat_fast.ops._network.attention.layout import Spans
 
 if TYPE_CHECKING:
     from glat_fast.model.network import GLAT

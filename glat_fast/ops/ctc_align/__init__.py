@@ -3,10 +3,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from glat_fast.ops import _checks as check
-from glat_fast.ops._backends import choose
-from glat_fast.ops._kernel import kernel
-from glat_fast.ops._lattice import check_lattice, check_pad_id
+from glat_fast.ops._common import checks as check
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.lattice import check_lattice, check_pad_id
 from glat_fast.ops.ctc_align import reference
 
 

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from glat_fast import _cuda
-from glat_fast.ops._launch import stream_of
+from glat_fast.ops._common.launch import stream_of
 
 
 def best_path(

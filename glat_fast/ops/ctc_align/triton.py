@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._lattice_triton import UNSPECIALISED, from_left, lane, open_row
-from glat_fast.ops._triton import INF, nan, sequence_block
+from glat_fast.ops._common.lattice_triton import UNSPECIALISED, from_left, lane, open_row
+from glat_fast.ops._common.triton import INF, nan, sequence_block
 
 # The bits of a lane's move, at each frame.
 ENTERED = tl.constexpr(1)  # its target was entered from the lane to the left

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from glat_fast.ops._checks import within
-from glat_fast.ops._lattice import before
+from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.lattice import before
 
 
 def ctc_collapse(

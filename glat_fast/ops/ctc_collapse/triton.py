@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._triton import OPTIONS
+from glat_fast.ops._common.triton import OPTIONS
 
 
 @triton.jit(do_not_specialize=["blank", "pad_id", "frames"])

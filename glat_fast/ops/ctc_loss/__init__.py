@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from glat_fast.ops import _checks as check
-from glat_fast.ops import _memory
-from glat_fast.ops._backends import choose
-from glat_fast.ops._kernel import kernel
-from glat_fast.ops._lattice import REDUCTIONS, Lattice, check_lattice, reduce
+from glat_fast.ops._common import checks as check
+from glat_fast.ops._common import memory
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.lattice import REDUCTIONS, Lattice, check_lattice, reduce
 from glat_fast.ops.ctc_loss import reference
 
 
@@ -63,7 +63,7 @@ class _CTCLoss(torch.autograd.Function):
         unused = ids[:, None] < 0
         values = torch.where(unused, occupancy[..., :1], occupancy) * -grad[:, None, None]
         columns = torch.where(unused, ids[:, None, :1], ids[:, None]).expand_as(values)
-        dense = _memory.zeros(values, (*values.shape[:2], ctx.vocab), ctx.dtype)
+        dense = memory.zeros(values, (*values.shape[:2], ctx.vocab), ctx.dtype)
         return dense.scatter_(2, columns, values.to(ctx.dtype)), None, None, None
 
 

@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from glat_fast.ops._checks import within
-from glat_fast.ops._lattice import Lattice, endings, expand_states, predecessors
-from glat_fast.ops._projection import widened
+from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.lattice import Lattice, endings, expand_states, predecessors
+from glat_fast.ops._common.projection import widened
 
 
 def ctc_loss(scores: Tensor, lattice: Lattice, force_states: Tensor | None = None) -> Tensor:

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._lattice_triton import UNSPECIALISED, from_left, lane, open_row
-from glat_fast.ops._triton import INF, OPTIONS, dot, nan, sequence_block
+from glat_fast.ops._common.lattice_triton import UNSPECIALISED, from_left, lane, open_row
+from glat_fast.ops._common.triton import INF, OPTIONS, dot, nan, sequence_block
 
 MERGE_TILE = 16
 

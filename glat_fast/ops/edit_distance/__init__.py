@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from glat_fast.ops import _checks as check
-from glat_fast.ops._backends import choose
-from glat_fast.ops._kernel import kernel
+from glat_fast.ops._common import checks as check
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops.edit_distance import reference
 
 KINDS = ("levenshtein", "lcs")

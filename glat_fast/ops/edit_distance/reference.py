@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from glat_fast.ops._checks import within
+from glat_fast.ops._common.checks import within
 
 
 def edit_distance(a: Tensor, b: Tensor, a_lengths: Tensor, b_lengths: Tensor, lcs: bool) -> Tensor:

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._lattice_triton import from_left
-from glat_fast.ops._triton import sequence_block
+from glat_fast.ops._common.lattice_triton import from_left
+from glat_fast.ops._common.triton import sequence_block
 
 
 @triton.jit(do_not_specialize=["a_size", "b_size", "substitution"])

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from glat_fast.ops import _checks as check
-from glat_fast.ops._backends import choose
-from glat_fast.ops._kernel import kernel
-from glat_fast.ops._projection import as_rows
+from glat_fast.ops._common import checks as check
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.projection import as_rows
 from glat_fast.ops.glance import reference
 from glat_fast.ops.glance_sample import check_draw
 from glat_fast.ops.replace_embeddings import check_weight, needs_gradient, replacement_gradients

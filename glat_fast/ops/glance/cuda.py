@@ -3,7 +3,7 @@ from typing import Any
 from torch import Tensor
 
 from glat_fast import _cuda
-from glat_fast.ops._launch import stream_of
+from glat_fast.ops._common.launch import stream_of
 from glat_fast.ops.glance_sample.cuda import packed_draw
 
 

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._launch import pointer_and_value
-from glat_fast.ops._triton import sequence_block
+from glat_fast.ops._common.launch import pointer_and_value
+from glat_fast.ops._common.triton import sequence_block
 from glat_fast.ops.glance_sample.triton import UNSPECIALISED, find_cut, store_mask
 from glat_fast.ops.replace_embeddings.triton import TILE, replace_rows
 

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from glat_fast import _C
-from glat_fast.ops._checks import number
+from glat_fast.ops._common.checks import number
 
 
 def glance_sample(

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from glat_fast.ops._checks import within
-from glat_fast.ops._random import keys
+from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.random import keys
 
 COUNTS = ("floor", "round", "bernoulli")
 

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._launch import pointer_and_value
-from glat_fast.ops._triton import keys, sequence_block
+from glat_fast.ops._common.launch import pointer_and_value
+from glat_fast.ops._common.triton import keys, sequence_block
 
 UNSPECIALISED = ["pad_id", "seed", "length"]
 

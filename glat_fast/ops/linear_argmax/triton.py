@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._triton import INF, OPTIONS, dot
+from glat_fast.ops._common.triton import INF, OPTIONS, dot
 
 PROGRAMS, MAX_SPLITS, PICK_ROWS = 528, 128, 8  # an H100 has 132 multiprocessors
 _LAST = tl.constexpr(2**31 - 1)

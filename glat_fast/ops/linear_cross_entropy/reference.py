@@ -2,8 +2,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._checks import within
-from glat_fast.ops._projection import widened
+from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.projection import widened
 
 
 def linear_cross_entropy(

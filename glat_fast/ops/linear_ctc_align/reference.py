@@ -1,7 +1,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._lattice import Lattice
+from glat_fast.ops._common.lattice import Lattice
 from glat_fast.ops.ctc_align.reference import ctc_align
 
 

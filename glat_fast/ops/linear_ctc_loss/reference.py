@@ -2,8 +2,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._lattice import Lattice, before
-from glat_fast.ops._projection import widened
+from glat_fast.ops._common.lattice import Lattice, before
+from glat_fast.ops._common.projection import widened
 from glat_fast.ops.ctc_loss.reference import ctc_loss
 
 

@@ -1,7 +1,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._projection import widened
+from glat_fast.ops._common.projection import widened
 
 
 def linear_max(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from glat_fast.ops import _checks as check
-from glat_fast.ops import _memory
-from glat_fast.ops._backends import choose
-from glat_fast.ops._kernel import kernel
-from glat_fast.ops._projection import as_rows
+from glat_fast.ops._common import checks as check
+from glat_fast.ops._common import memory
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.projection import as_rows
 from glat_fast.ops.replace_embeddings import reference
 
 
@@ -90,4 +90,4 @@ def _replace_backward(
     grad: Tensor, tokens: Tensor, mask: Tensor, scale: float, vocab: int
 ) -> tuple[Tensor, Tensor]:
     width = grad.shape[1]
-    return grad.new_empty((*mask.shape, width)), _memory.zeros(grad, (vocab, width), torch.float32)
+    return grad.new_empty((*mask.shape, width)), memory.zeros(grad, (vocab, width), torch.float32)

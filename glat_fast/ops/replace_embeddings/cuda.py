@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from glat_fast import _cuda
-from glat_fast.ops._launch import hidden_gradient, sorted_words, stream_of
+from glat_fast.ops._common.launch import hidden_gradient, sorted_words, stream_of
 
 
 def replace(

@@ -2,8 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._launch import hidden_gradient, sorted_words
-from glat_fast.ops._triton import OPTIONS, nan
+from glat_fast.ops._common.launch import hidden_gradient, sorted_words
+from glat_fast.ops._common.triton import OPTIONS, nan
 
 TILE = {"ROWS": 16, "COLUMNS": 128, **OPTIONS}
 

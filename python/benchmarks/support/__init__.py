@@ -1,0 +1,1 @@
+"""What the benchmarks share: peers, workloads, timing and plots."""

@@ -1,0 +1,127 @@
+"""Builds the package, tests it on the GPU and times it, with no network and within 10 minutes.
+
+    python python/checks/gpu_check.py --out gpu-check.md
+    python python/checks/gpu_check.py --rehearse          # the same stages, cut short, without a GPU
+
+A stage that fails or runs out of time does not stop the others. The results file is rewritten after
+each stage, so it is useful even if the check is killed.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import typer
+
+ROOT = Path(__file__).resolve().parents[2]
+REQUIRE_GPU = "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+
+
+@dataclass
+class Stage:
+    name: str
+    arguments: list[str]  # of Python
+    limit: int  # seconds
+
+
+@dataclass
+class Result:
+    name: str
+    verdict: str
+    seconds: float
+    output: str
+
+
+def plan(copy: Path, site: Path, rehearse: bool) -> list[list[Stage]]:
+    """Rounds of stages. Those in a round run at once, and their limits add up to 590 seconds."""
+    install = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"]
+    pytest = ["-m", "pytest", "-q", "-rf", "--tb=short", "--show-capture=no"]
+    chosen = ["-m", "gpu"]
+    benchmark = [str(copy / "python/benchmarks/full_size.py"), "--seconds", "1"]
+    bench = ["-m", "glat_fast", "bench", "--seconds", "0.2"]
+    files = sorted(copy.glob("tests/ops/test_*.py"))
+    files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat")]
+    files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes")]
+    job = [str(copy / "python/benchmarks/long_job.py"), "--untrained", "base"]
+    if rehearse:
+        chosen = ["-k", "interpreted"]
+        files = [path for path in files if path.stem in ("test_ctc_collapse", "test_replace")]
+        benchmark += ["--batch", "2"]
+        bench += ["--shape", "2,8,3,16,50"]
+        job += ["--lines", "10"]
+    # One process for each file: an illegal access spoils every later test of its process.
+    tests = [Stage(path.stem, [*pytest, *chosen, str(path)], 230) for path in files]
+    # These use the default device.
+    commands = copy / "tests/commands/test_translator.py"
+    forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
+    tests += [Stage("layer forms", forms, 230)]
+    tests += [Stage("translation", [*pytest, str(commands)], 230)]
+    # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
+    odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
+    return [
+        [Stage("build", [*install, "--target", str(site), str(copy)], 80)],
+        [
+            Stage("info", ["-m", "glat_fast", "info"], 230),
+            *([] if rehearse else [Stage("gpu", ["-c", REQUIRE_GPU], 230)]),
+            *tests,
+        ],
+        [Stage("timings, ops", bench, 80)],
+        [Stage("timings", benchmark, 50)],
+        [Stage("timings, odd vocabulary", odd, 30)],
+        [Stage("timings, translation", job, 120)],
+    ]
+
+
+def run(stage: Stage, site: Path) -> Result:
+    env = os.environ | {"PYTHONPATH": str(site), "PYTHONUNBUFFERED": "1"}
+    start = time.monotonic()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        command = [sys.executable, *stage.arguments]
+        try:
+            status = subprocess.call(
+                command, stdout=log, stderr=log, env=env, cwd=site, timeout=stage.limit
+            )
+            nothing_selected = status == 5 and "pytest" in command
+            verdict = "passed" if status == 0 else "empty" if nothing_selected else "FAILED"
+        except subprocess.TimeoutExpired:
+            verdict = "TIMED OUT"
+        log.seek(0)
+        return Result(stage.name, verdict, time.monotonic() - start, log.read().strip())
+
+
+def report(results: list[Result], rehearse: bool) -> str:
+    lines = ["# Rehearsal of the GPU check, on a CPU" if rehearse else "# GPU check", ""]
+    lines += ["| Stage | Result | Seconds |", "|---|---|---|"]
+    lines += [f"| {r.name} | {r.verdict} | {r.seconds:.0f} |" for r in results]
+    lines += [f"\n## {r.name}\n\n```\n{r.output}\n```" for r in results]
+    return "\n".join(lines) + "\n"
+
+
+def main(out: Path = Path("gpu-check.md"), rehearse: bool = False) -> None:
+    results: list[Result] = []
+    with tempfile.TemporaryDirectory() as work:
+        copy, site = Path(work, "source"), Path(work, "site")
+        skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
+        shutil.copytree(ROOT, copy, ignore=skipped)
+        site.mkdir()
+        for stages in plan(copy, site, rehearse):
+            if rehearse:  # the limits suit a machine with many cores
+                stages = [replace(stage, limit=10 * stage.limit) for stage in stages]
+            with ThreadPoolExecutor(len(stages)) as pool:
+                for done in as_completed(pool.submit(run, stage, site) for stage in stages):
+                    results.append(result := done.result())
+                    print(f"{result.name}: {result.verdict} in {result.seconds:.0f} s", flush=True)
+                    out.write_text(report(results, rehearse), "utf-8")
+    failed = [r.name for r in results if r.verdict not in ("passed", "empty")]
+    print(f"failed: {', '.join(failed)}" if failed else "all passed", f"({out})")
+    raise typer.Exit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    typer.run(main)
