@@ -53,10 +53,71 @@ void ctc_occupancy(py::handle scores, py::handle targets, py::handle input_lengt
           Tensor(occupancy, "occupancy", {batch, frames, slots}).floats()});
 }
 
+// The tensors of an NGramLM, which has checked their values; or three of None.
+NGrams view_ngrams(py::handle by_id, py::handle links, py::handle weights) {
+  if (links.is_none()) return {};
+  const Tensor pieces(by_id, "the language model", {kAny}), trie(links, "its links", {3, kAny});
+  const int64_t stride = trie.size(1);
+  const int32_t* words = trie.ints();
+  const float* log_probs = Tensor(weights, "its weights", {2, stride}).floats();
+  return {pieces.size(0), pieces.ints(),     words, words + stride, words + 2 * stride,
+          log_probs,      log_probs + stride};
+}
+
+void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths, int64_t blank,
+                     int64_t pad_id, int64_t beam, int64_t n_best, py::handle by_id,
+                     py::handle links, py::handle weights, float lm_weight, float token_bonus,
+                     py::handle tokens, py::handle out_lengths, py::handle scores) {
+  const Tensor table(log_prob, "log_prob", {kAny, kAny, kAny});
+  const int64_t batch = table.size(0), frames = table.size(1), columns = table.size(2);
+  const CtcBeam a{batch,
+                  frames,
+                  columns,
+                  table.flat_rows(),
+                  Tensor(indices, "indices", {batch, frames, columns}).ids(),
+                  Tensor(lengths, "lengths", {batch}).ids(),
+                  blank,
+                  pad_id,
+                  beam,
+                  n_best,
+                  view_ngrams(by_id, links, weights),
+                  lm_weight,
+                  token_bonus,
+                  Tensor(tokens, "out", {batch, n_best, frames}).ids(),
+                  Tensor(out_lengths, "out", {batch, n_best}).ids(),
+                  Tensor(scores, "out", {batch, n_best}).floats()};
+  check_range(&beam, 1, 1, INT32_MAX / (frames + 1), "beam");
+  check_range(a.lengths, batch, 0, frames, "lengths");
+  if (indices.is_none()) check_id(blank, columns, "blank");
+  for (int64_t b = 0; a.indices && b < batch; ++b) {
+    const int64_t used = (a.lengths ? a.lengths[b] : frames) * columns;
+    check_range(a.indices + b * frames * columns, used, 0, INT32_MAX, "indices");
+  }
+  launch(kernels().ctc_beam, a);
+}
+
+void bigram_match(py::handle log_probs, py::handle repeats, py::handle targets,
+                  py::handle input_lengths, py::handle target_lengths, py::handle match,
+                  py::handle written, py::handle grad) {
+  const Lattice l = view_lattice(log_probs, targets, input_lengths, target_lengths, 0, 1, true);
+  check_range(l.input_lengths, l.batch, 0, l.frames, "input_lengths");
+  check_range(l.target_lengths, l.batch, 0, l.max_targets, "target_lengths");
+  const auto table = [&](py::handle t) {
+    return Tensor(t, "log_probs", {l.batch, l.frames, l.max_targets + 1}).floats();
+  };
+  launch(kernels().bigram_match,
+         {l.batch, l.frames, l.max_targets, table(log_probs),
+          Tensor(repeats, "repeats", {l.batch, l.frames}).floats(), l.targets, l.input_lengths,
+          l.target_lengths, Tensor(match, "match", {l.batch}).floats(),
+          Tensor(written, "written", {l.batch}).floats(), table(grad)});
+}
+
 }  // namespace
 
 void bind_ctc(py::module_& module) {
   module.def("ctc_collapse", ctc_collapse);
+  module.def("ctc_beam_search", ctc_beam_search);
+  module.def("bigram_match", bigram_match);
   module.def("ctc_align", ctc_align);
   module.def("ctc_occupancy", ctc_occupancy);
 }

@@ -5,10 +5,15 @@ namespace glat {
 namespace {
 
 void glance_sample(py::handle pred, py::handle target, py::handle given, int64_t pad_id,
-                   float ratio, int count, int64_t seed, py::handle mask, py::handle distance) {
+                   py::handle ratios, float ratio, int count, int64_t seed, py::handle mask,
+                   py::handle distance) {
   const GlanceSample a =
-      view_sample(pred, target, given, pad_id, ratio, count, seed, mask, distance);
+      view_sample(pred, target, given, pad_id, ratios, ratio, count, seed, mask, distance);
   check_range(a.given, a.batch, 0, INT64_MAX, "distance");
+  for (int64_t b = 0; a.ratios && b < a.batch; ++b) {
+    if (a.ratios[b] >= 0 && a.ratios[b] <= 3e38f) continue;
+    throw py::value_error("ratio must lie between 0 and 3e38, not " + std::to_string(a.ratios[b]));
+  }
   launch(kernels().glance_sample, a);
 }
 

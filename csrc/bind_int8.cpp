@@ -38,26 +38,47 @@ void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, i
           Norm{centred, epsilon}, Tensor(out, "out", {rows, width}).floats()});
 }
 
-void int8_argmax(py::handle hidden, py::handle words, py::handle grids, py::handle bias,
-                 py::handle common, py::handle candidates, py::handle offsets, py::handle index) {
+void int8_words(py::handle hidden, py::handle words, py::handle grids, py::handle bias,
+                py::handle common, py::handle candidates, py::handle source, py::handle offsets,
+                py::handle index, py::handle log_probs) {
   const Tensor x(hidden, "hidden", {kAny, kAny});
   const int64_t frames = x.size(0), width = x.size(1);
-  const Tensor bytes(words, "words", {kAny, whole_strips(width)});
+  const Tensor bytes(words, "words", {kAny, whole_strips(width)}),
+      out(index, "index", {frames, kAny});
   const Tensor open(common, "common", {kAny}), own(candidates, "candidates", {kAny, kAny});
-  const int64_t vocab = bytes.size(0), sentences = own.size(0), slots = own.size(1);
+  const Tensor pieces(source, "source", {kAny, kAny});
+  const int64_t vocab = bytes.size(0), sentences = pieces.size(0), k = out.size(1);
   const Tensor starts(offsets, "offsets", {sentences + 1});
-  if (bool(own) != bool(starts)) throw py::value_error("candidates and offsets go together");
+  if (bool(own) != bool(starts) || bool(own) != bool(pieces)) {
+    throw py::value_error("candidates, source and offsets go together");
+  }
   check_depth(width);
   check_range(&frames, 1, 0, INT32_MAX - kStrip, "frames");
   check_range(&vocab, 1, 1, INT32_MAX, "the vocabulary");
+  check_range(&k, 1, 1, log_probs.is_none() ? 1 : INT32_MAX, "k");
   check_range(open.ids(), open.size(0), 0, vocab - 1, "common");
-  check_range(own.ids(), sentences * slots, INT64_MIN, vocab - 1, "candidates");
   check_range(starts.ids(), sentences + 1, 0, frames, "offsets");
   const float* lows = Tensor(grids, "grids", {2, vocab}).floats();
-  launch(int8_kernels().argmax,
-         {frames, width, x.floats(), bytes.bytes(), lows, lows + vocab,
-          Tensor(bias, "bias", {vocab}).floats(), open ? open.size(0) : vocab, open.ids(),
-          sentences, slots, starts.ids(), own.ids(), Tensor(index, "index", {frames}).ids()});
+  launch(int8_kernels().words, {frames,
+                                width,
+                                vocab,
+                                k,
+                                x.floats(),
+                                bytes.bytes(),
+                                lows,
+                                lows + vocab,
+                                Tensor(bias, "bias", {vocab}).floats(),
+                                open ? open.size(0) : vocab,
+                                open.ids(),
+                                sentences,
+                                pieces.size(1),
+                                own.size(0),
+                                own.size(1),
+                                starts.ids(),
+                                pieces.ids(),
+                                own.ids(),
+                                out.ids(),
+                                Tensor(log_probs, "log_probs", {frames, k}).floats()});
 }
 
 void int8_pack(py::handle weight, py::handle strips, py::handle terms) {
@@ -86,7 +107,7 @@ void bind_int8(py::module_& module) {
   module.attr("STRIP") = kStrip;
   module.def("activation_bits", [] { return int8_kernels().activation_bits; });
   module.def("int8_layer", int8_layer);
-  module.def("int8_argmax", int8_argmax);
+  module.def("int8_words", int8_words);
   module.def("int8_pack", int8_pack);
   module.def("int8_pack_words", int8_pack_words);
 }

@@ -155,6 +155,44 @@ void attention_backward(py::handle queries, py::handle keys, py::handle values,
           k.matrix(grad_values, "grad_values").rows(), sums.floats()});
 }
 
+// `x` holds queries, and perhaps new keys and values. `memory` holds keys, then values.
+void step_attention(py::handle x, py::handle memory, py::handle places, py::handle counts,
+                    int64_t heads, float scale, py::handle bias, py::handle out) {
+  const Shape s(out);
+  const Tensor input(x, "x", {s.rows, kAny}), stored(memory, "memory", {kAny, 2 * s.width});
+  const Tensor table(places, "places", {s.rows, kAny}), by_distance(bias, "bias", {heads, kAny});
+  const bool appends = input.size(1) == 3 * s.width;
+  if (heads < 1 || s.width % heads != 0 || (!appends && input.size(1) != s.width) ||
+      table.size(1) == 0 || stored.size(0) == 0 || (by_distance && by_distance.size(1) % 2 == 0)) {
+    throw py::value_error("x, memory, places, bias and heads do not fit together");
+  }
+  const auto part = [&](const Tensor& t, int which) {
+    Rows rows = t.rows();
+    rows.data =
+        static_cast<char*>(rows.data) + which * s.width * (rows.dtype == DType::kF32 ? 4 : 2);
+    return rows;
+  };
+  launch(kernels().step_attention,
+         {s.rows, heads, s.width / heads, table.size(1), stored.size(0), part(input, 0),
+          appends ? part(input, 1) : Rows{}, appends ? part(input, 2) : Rows{}, part(stored, 0),
+          part(stored, 1), table.ids(), Tensor(counts, "counts", {s.rows}).ids(),
+          scale ? scale : 1 / std::sqrt(static_cast<float>(s.width / heads)), by_distance.floats(),
+          by_distance.size(1) / 2, s.matrix(out, "out").rows()});
+}
+
+void gather(py::handle table, py::handle index, py::handle weights, float scale, py::handle added,
+            py::handle out) {
+  const Shape s(out);
+  const Tensor from(table, "table", {kAny, s.width}), picks(index, "index", {s.rows, kAny});
+  const int64_t each = picks ? picks.size(1) : 1;
+  if ((s.rows > 0 && from.size(0) == 0) || (weights.is_none() && each != 1)) {
+    throw py::value_error("table, index and weights do not fit together");
+  }
+  launch(kernels().gather, {s.rows, s.width, each, from.size(0), from.floats(), picks.ids(),
+                            Tensor(weights, "weights", {s.rows, each}).floats(), scale,
+                            s.matrix(added, "added").floats(), s.matrix(out, "out").floats()});
+}
+
 }  // namespace
 
 void bind_layers(py::module_& module) {
@@ -164,6 +202,8 @@ void bind_layers(py::module_& module) {
   module.def("rectify_backward", rectify_backward);
   module.def("activate", activate);
   module.def("activate_backward", activate_backward);
+  module.def("gather", gather);
+  module.def("step_attention", step_attention);
   module.def("attention", attention);
   module.def("attention_backward", attention_backward);
 }

@@ -50,9 +50,26 @@ bool has_bf16() {
 }
 
 // Only advice: where the system declines it, nothing changes.
-void prefer_huge_pages(uintptr_t address, size_t bytes) {
+void prefer_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
   const size_t into_page = address % sysconf(_SC_PAGESIZE);
   madvise(reinterpret_cast<void*>(address - into_page), bytes + into_page, MADV_HUGEPAGE);
+#endif
+}
+
+py::object record(Program& program, const py::function& work) {
+  struct Restore {
+    Program* outer = recording;
+    ~Restore() { recording = outer; }
+  } restore;
+  recording = &program;
+  return work();
+}
+
+void replay(const Program& program) {
+  const int threads = thread_count();
+  const py::gil_scoped_release unlocked;
+  for (const auto& launch : program.launches) launch(threads);
 }
 
 }  // namespace
@@ -83,8 +100,13 @@ PYBIND11_MODULE(_C, module) {
   module.def("has_bf16", has_bf16);
   module.def("prefer_huge_pages", prefer_huge_pages);
   module.attr("SUM_BLOCK") = kSumBlock;
+  py::class_<Program>(module, "Program")
+      .def(py::init())
+      .def("record", record)
+      .def("replay", replay);
   bind_glance(module);
   bind_ctc(module);
+  bind_dag(module);
   bind_logits(module);
   bind_layers(module);
   bind_int8(module);

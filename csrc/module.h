@@ -1,5 +1,6 @@
 #pragma once
 
+#include "csrc/program.h"
 #include "csrc/tensor.h"
 #include "kernels/cpu/int8/kernels.h"
 
@@ -12,6 +13,7 @@ const Int8Kernels& int8_kernels();
 template <class Args>
 void launch(Kernel<Args> kernel, const Args& args) {
   const int threads = thread_count();
+  if (recording) recording->launches.emplace_back([=](int count) { kernel(args, count); });
   const py::gil_scoped_release unlocked;
   kernel(args, threads);
 }
@@ -23,6 +25,7 @@ inline Activation checked_activation(int64_t index) {
 
 void bind_glance(py::module_& module);
 void bind_ctc(py::module_& module);
+void bind_dag(py::module_& module);
 void bind_logits(py::module_& module);
 void bind_layers(py::module_& module);
 void bind_int8(py::module_& module);

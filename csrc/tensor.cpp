@@ -1,5 +1,7 @@
 #include "csrc/tensor.h"
 
+#include "csrc/program.h"
+
 namespace glat {
 namespace {
 
@@ -10,7 +12,7 @@ struct Torch {
 
   py::handle int64 = get("int64"), boolean = get("bool"), float32 = get("float32"),
              float16 = get("float16"), bfloat16 = get("bfloat16"), uint8 = get("uint8"),
-             int8 = get("int8"), get_num_threads = get("get_num_threads");
+             int8 = get("int8"), int32 = get("int32"), get_num_threads = get("get_num_threads");
   py::handle is_here = PyUnicode_InternFromString("is_" GLAT_DEVICE),
              dtype = PyUnicode_InternFromString("dtype"),
              shape = PyUnicode_InternFromString("shape"),
@@ -34,6 +36,7 @@ py::object call(py::handle object, py::handle method) {
 Tensor::Tensor(py::handle tensor, const char* name, std::initializer_list<int64_t> shape)
     : name_(name), present_(!tensor.is_none()), dims_(shape.size()) {
   if (!present_) return;
+  if (recording) recording->tensors.push_back(py::reinterpret_borrow<py::object>(tensor));
   if (py::getattr(tensor, torch().is_here).ptr() != Py_True) {
     throw py::value_error(std::string(name) + " must be on " GLAT_DEVICE);
   }
@@ -71,6 +74,7 @@ void* Tensor::contiguous(py::handle dtype) const {
 }
 
 int64_t* Tensor::ids() const { return static_cast<int64_t*>(contiguous(torch().int64)); }
+int32_t* Tensor::ints() const { return static_cast<int32_t*>(contiguous(torch().int32)); }
 uint8_t* Tensor::flags() const { return static_cast<uint8_t*>(contiguous(torch().boolean)); }
 float* Tensor::floats() const { return static_cast<float*>(contiguous(torch().float32)); }
 uint8_t* Tensor::bytes() const { return static_cast<uint8_t*>(contiguous(torch().uint8)); }

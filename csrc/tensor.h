@@ -32,6 +32,7 @@ class Tensor {
 
   // Contiguous data of one type.
   int64_t* ids() const;
+  int32_t* ints() const;
   uint8_t* flags() const;
   float* floats() const;
   uint8_t* bytes() const;

@@ -6,8 +6,8 @@
 namespace glat {
 
 inline GlanceSample view_sample(py::handle pred, py::handle target, py::handle given,
-                                int64_t pad_id, float ratio, int count, int64_t seed,
-                                py::handle mask, py::handle distance) {
+                                int64_t pad_id, py::handle ratios, float ratio, int count,
+                                int64_t seed, py::handle mask, py::handle distance) {
   const Tensor targets(target, "target", {kAny, kAny});
   const int64_t batch = targets.size(0), length = targets.size(1);
   return {batch,
@@ -17,6 +17,7 @@ inline GlanceSample view_sample(py::handle pred, py::handle target, py::handle g
           Tensor(given, "distance", {batch}).ids(),
           pad_id,
           ratio,
+          Tensor(ratios, "ratio", {batch}).floats(),
           static_cast<Count>(count),
           static_cast<uint64_t>(seed),
           Tensor(mask, "mask", {batch, length}).flags(),

@@ -9,9 +9,9 @@ gpu::Stream stream_at(uintptr_t address) { return reinterpret_cast<gpu::Stream>(
 
 // The tuple that glance_sample/cuda.py makes.
 gpu::Draw view_draw(const py::tuple& d, py::handle mask, py::handle distance) {
-  return {view_sample(d[0], d[1], d[2], d[3].cast<int64_t>(), d[5].cast<float>(), d[6].cast<int>(),
-                      d[8].cast<int64_t>(), mask, distance),
-          Tensor(d[4], "ratio", {}).floats(), Tensor(d[7], "seed", {}).ids()};
+  return {view_sample(d[0], d[1], d[2], d[3].cast<int64_t>(), d[4], d[5].cast<float>(),
+                      d[6].cast<int>(), d[8].cast<int64_t>(), mask, distance),
+          Tensor(d[7], "seed", {}).ids()};
 }
 
 struct Replacement {

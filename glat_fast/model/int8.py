@@ -11,6 +11,7 @@ from glat_fast.model.network import GLAT
 from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
 from glat_fast.ops._network import int8
+from glat_fast.ops._network.int8.layout import Shortlist
 from glat_fast.ops._network.int8.packing import pack, pack_words
 
 
@@ -113,6 +114,12 @@ class _Vocabulary(nn.Module):
         self.words = pack_words(*words.rows(slice(exact.size)))
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
-        if (common := self.exact.common) is None:
-            return int8.argmax(hidden, self.words)
-        return int8.argmax(hidden, self.words, common, self.exact.own(source), rows.offsets)
+        return int8.argmax(hidden, self.words, self._shortlist(rows, source))
+
+    def _shortlist(self, rows: Packing, source: Tensor) -> Shortlist | None:
+        common = self.exact.common
+        return (
+            None
+            if common is None
+            else Shortlist(common, self.exact.candidates, source, rows.offsets)
+        )

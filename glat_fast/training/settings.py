@@ -46,7 +46,7 @@ _RECIPES = {
 _RECIPES |= {
     "continued": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 3e-4)),
     "pretrained": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 1e-3)),
-    "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(SCHEDULES, 4e-3)),
+    "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(SCHEDULES, 6e-3)),
 }
 _STUDENT: dict[str, Any] = {
     "loss": "bigram",
@@ -55,7 +55,7 @@ _STUDENT: dict[str, Any] = {
     "softmax_pieces": 4096,
     "dropout": 0.0,
 }
-NEW_STUDENT = {"bigram_from": 0.2}  # what differs if it has had no training yet
+NEW_STUDENT = {"bigram_from": 0.1}  # what differs if it has had no training yet
 MAX_WARMUP_SHARE = 0.2  # a short run warms up sooner
 
 

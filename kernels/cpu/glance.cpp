@@ -39,7 +39,8 @@ void sample_row(const GlanceSample& a, int64_t b, uint32_t* row) {
   if (a.given) distance = a.given[b];
   a.distance[b] = distance;
 
-  const float wanted = min(a.ratio * static_cast<float>(distance), static_cast<float>(real));
+  const float ratio = a.ratios ? a.ratios[b] : a.ratio;
+  const float wanted = min(ratio * static_cast<float>(distance), static_cast<float>(real));
   const int64_t count = a.count == Count::kRound ? (static_cast<int64_t>(2 * wanted) + 1) / 2
                                                  : static_cast<int64_t>(wanted);
   if (count == real) {

@@ -24,6 +24,7 @@ struct GlanceSample {
   const int64_t* given;          // [batch], optional: replaces the Hamming distance
   int64_t pad_id;
   float ratio;
+  const float* ratios;  // [batch], optional: replaces `ratio`
   Count count;
   uint64_t seed;
   uint8_t* mask;      // out [batch, length]
@@ -102,13 +103,105 @@ struct CtcOccupancy {
   float* occupancy;             // out [batch, frames, max_targets + 1]: the posterior of each id
 };
 
-// Folds one tile of logits into each row's running maximum.
+// An n-gram model as a trie. Node 0 is the empty history, and node 1 + w the word w alone. A node's
+// children lie together, in the order of their words.
+struct NGrams {
+  static constexpr int32_t kUnknown = 0, kStart = 1, kEnd = 2;
+  int64_t pieces;
+  const int32_t* by_id;               // [pieces]: each token's word
+  const int32_t* words;               // [nodes]: the last of its n-gram; null for no model
+  const int32_t* children;            // [nodes + 1]: the first of them
+  const int32_t* suffixes;            // [nodes]: the longest shorter ending that is a node
+  const float *log_probs, *backoffs;  // [nodes]
+};
+
+struct CtcBeam {
+  int64_t batch, frames, columns;
+  Rows log_probs;          // [batch * frames, columns]
+  const int64_t* indices;  // likewise, optional: each column's token
+  const int64_t* lengths;  // [batch], optional
+  int64_t blank, pad_id, beam, n_best;
+  NGrams lm;
+  float lm_weight, token_bonus;  // the weight is not negative
+  int64_t* tokens;               // out [batch, n_best, frames]
+  int64_t* out_lengths;          // out [batch, n_best]
+  float* scores;                 // out [batch, n_best]
+};
+
+struct BigramMatch {
+  int64_t batch, frames, max_targets;
+  const float* log_probs;  // [batch, frames, max_targets + 1]: the blank's, then each target's
+  const float* repeats;    // [batch, frames]: as in Frames
+  const int64_t *targets, *input_lengths, *target_lengths;
+  float *match, *written;  // out [batch]: the bigrams matched, and the expected length
+  float* grad;             // out: of the match, by log_probs
+};
+
+struct Dag {
+  int64_t batch, vertices, steps;
+  const float* links;  // [batch, vertices, steps]: from vertex i to vertex i + k + 1
+  const int64_t* input_lengths;
+};
+
+struct DagLoss {
+  Dag dag;
+  int64_t targets;
+  const float* match;  // [batch, targets, vertices]
+  const int64_t* target_lengths;
+  float* loss;            // out [batch]
+  float *visits, *steps;  // out, optional: the posteriors of `match` and of `links`
+};
+
+struct DagAlign {
+  Dag dag;
+  int64_t targets;
+  const float* match;
+  const int64_t* target_lengths;
+  int64_t* positions;  // out [batch, vertices]
+  float* score;        // out [batch]
+  uint8_t* feasible;   // out [batch]
+};
+
+// In the order of METHODS in glat_fast/ops/dag_decode/reference.py.
+enum class DagMethod { kGreedy, kLookahead, kViterbi };
+
+struct DagDecode {
+  Dag dag;
+  const int64_t* tokens;      // [batch, vertices]
+  const float* token_scores;  // [batch, vertices]
+  DagMethod method;
+  int64_t pad_id;
+  int64_t *out, *out_lengths;
+};
+
+// Folds one tile of logits into each row's k largest so far.
 struct TileMax {
-  int64_t rows, columns, first_column;
+  int64_t rows, columns, first_column, k;
   Rows logits, bias;  // bias is optional, and starts at the tile
-  float* best;        // in/out [rows]
-  int64_t* index;     // in/out [rows]
-  float* total;       // in/out [rows], optional: the sum of exp(logit - best)
+  float* best;        // in/out [rows, k], the largest first
+  int64_t* index;     // in/out [rows, k]
+  float* total;       // in/out [rows], optional if k is 1: the sum of exp(logit - largest)
+};
+
+// For one chunk of logits: the log-probabilities of some ids; and, if there is a blank, the
+// probability that a row writes the same word as the row before it in the chunk.
+struct Frames {
+  int64_t rows, vocab, slots, group;
+  Rows logits;
+  bool normalise;          // else they are log-probabilities already
+  int64_t blank;           // or -1
+  const int64_t* members;  // [rows]: each row's index in the arrays below
+  const int64_t* ids;      // [N / group, slots]
+  const uint8_t* live;     // [N]: the outputs of other rows are left alone
+  float *lse, *repeats;    // out [N]; the backward reads them
+  float* picked;           // out [N, slots]
+};
+
+struct FramesBackward {
+  Frames forward;
+  const float *by_picked, *by_repeats;
+  bool overlaps;  // the first row was an earlier chunk's last, and is here for its pair alone
+  Rows grad;      // out; without a blank it may be the logits
 };
 
 // A softmax loss against a sparse distribution, for one chunk of logits.
@@ -221,6 +314,32 @@ struct AttentionBackward {
   float* grad_bias;  // out [batch, heads, 2 reach + 1], optional
 };
 
+// One query for each row, over the first `counts` of the memory's rows that `places` names. A
+// recorded call is not checked again, so the kernel itself clamps both into range.
+struct StepAttention {
+  int64_t rows, heads, head_width, capacity, memory_rows;
+  Rows queries;
+  Rows new_keys, new_values;  // optional: first stored as the row's last key and value
+  Rows keys, values;
+  const int64_t *places, *counts;  // [rows, capacity], [rows]
+  float scale;
+  const float* bias;  // as in PositionBias, anchored at the last key; optional
+  int64_t reach;
+  Rows out;
+};
+
+// out = scale * table[index] + added, or with weights the sum over a row's picks in its place.
+// An index is clamped into range.
+struct Gather {
+  int64_t rows, width, picks, table_rows;
+  const float* table;
+  const int64_t* index;  // [rows, picks], optional: else the row itself
+  const float* weights;  // [rows, picks], optional if there is one pick
+  float scale;
+  const float* added;  // optional
+  float* out;
+};
+
 #define GLAT_KERNELS(X)                  \
   X(glance_sample, GlanceSample)         \
   X(replace, Replace)                    \
@@ -230,6 +349,15 @@ struct AttentionBackward {
   X(ctc_collapse, CtcCollapse)           \
   X(ctc_align, CtcAlign)                 \
   X(ctc_occupancy, CtcOccupancy)         \
+  X(ctc_beam, CtcBeam)                   \
+  X(bigram_match, BigramMatch)           \
+  X(dag_loss, DagLoss)                   \
+  X(dag_align, DagAlign)                 \
+  X(dag_decode, DagDecode)               \
+  X(read_frames, Frames)                 \
+  X(frames_backward, FramesBackward)     \
+  X(gather, Gather)                      \
+  X(step_attention, StepAttention)       \
   X(tile_max, TileMax)                   \
   X(softmax_loss, SoftmaxLoss)           \
   X(add_norm, AddNorm)                   \

@@ -1,24 +1,11 @@
 // Reductions over a tile of logits, while it is still in the cache.
+#include "kernels/cpu/leaders.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rows.h"
+#include "kernels/cpu/softmax.h"
 
 namespace glat::GLAT_ISA {
 namespace {
-
-// NaN counts as +inf: it wins, as it does in torch.
-inline Floats ordered(Floats v) { return min(v, splat(kInf)); }
-
-float row_max(const float* row, int64_t n) {
-  Floats top[4] = {splat(-kInf), splat(-kInf), splat(-kInf), splat(-kInf)};
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
-    for (int k = 0; k < 4; ++k) top[k] = max(top[k], ordered(load(row + i + k * kLanes)));
-  }
-  each_vector(n - i, [&](int64_t j, int lanes) {
-    top[0] = max(top[0], ordered(load(row + i + j, lanes, -kInf)));
-  });
-  return lane_max(max(max(top[0], top[1]), max(top[2], top[3])));
-}
 
 // The first index of `value`, which the row holds.
 int64_t find(const float* row, int64_t n, float value) {
@@ -28,10 +15,41 @@ int64_t find(const float* row, int64_t n, float value) {
   }
 }
 
-float sum_exp(const float* row, int64_t n, float shift) {
+// At least k of the row's values reach this, if that many lanes have one.
+float kth_lane(Floats tops, int64_t k) {
+  Ints reaching{};
+  for (int lane = 0; lane < kLanes; ++lane) reaching -= tops <= tops[lane];
+  return lane_max(reaching >= static_cast<int32_t>(min<int64_t>(k, kLanes + 1)) ? tops
+                                                                                : splat(-kInf));
+}
+
+void fold_best(const TileMax& a, int64_t r, const float* row) {
+  const float old = a.best[r], top = max(row_max(row, a.columns), old);
+  if (top > old) {
+    a.best[r] = top;
+    a.index[r] = a.first_column + find(row, a.columns, top);
+  }
+  if (a.total && top > -kInf) {
+    a.total[r] = a.total[r] * __builtin_expf(old - top) + sum_exp(row, a.columns, top);
+  }
+}
+
+void fold_leaders(const TileMax& a, int64_t r, const float* row) {
+  float* best = a.best + r * a.k;
+  const Floats tops = lane_tops(row, a.columns);
+  const float old = best[0], top = max(lane_max(tops), old), shift = top > -kInf ? top : 0;
+  float floor = max(kth_lane(tops, a.k), best[a.k - 1]);
   Floats total{};
-  each_vector(n, [&](int64_t i, int lanes) { total += exp(load(row + i, lanes, -kInf) - shift); });
-  return lane_sum(total);
+  each_vector(a.columns, [&](int64_t i, int lanes) {
+    const Floats v = load(row + i, lanes, -kInf);
+    total += exp(v - shift);
+    for (uint32_t hits = ~lane_bits(v < floor) & ((1u << lanes) - 1); hits; hits &= hits - 1) {
+      const int64_t at = i + __builtin_ctz(hits);
+      rank(best, a.index + r * a.k, a.k, min(row[at], kInf), a.first_column + at);
+      floor = max(floor, best[a.k - 1]);
+    }
+  });
+  a.total[r] = a.total[r] * __builtin_expf(old - shift) + lane_sum(total);
 }
 
 // loss = (1 - e) (lse - anchor) + e (lse - mean logit)
@@ -80,14 +98,7 @@ void tile_max(const TileMax& a, int threads) {
         });
         row = scratch;
       }
-      const float old = a.best[r], top = max(row_max(row, n), old);
-      if (top > old) {
-        a.best[r] = top;
-        a.index[r] = a.first_column + find(row, n, top);
-      }
-      if (a.total && top > -kInf) {
-        a.total[r] = a.total[r] * __builtin_expf(old - top) + sum_exp(row, n, top);
-      }
+      (a.k == 1 ? fold_best : fold_leaders)(a, r, row);
     }
   });
 }

@@ -8,18 +8,41 @@
 
 namespace glat::GLAT_ISA {
 
-// Memory for all threads. It is allocated outside the parallel region, where a failure can still
-// become an exception.
+// Memory for all threads. It is taken outside the parallel region, where a failure can still become
+// an exception. A small block stays with the calling thread, so that its next kernel allocates
+// nothing.
 class Scratch {
  public:
-  explicit Scratch(int64_t floats) : data_(::operator new(4 * floats, kAlignment)) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_, kAlignment); }
-  float* data() const { return static_cast<float*>(data_); }
+  explicit Scratch(int64_t floats) {
+    static thread_local Block kept;
+    Block& block = floats <= kMostKept ? kept : own_;
+    if (floats > block.floats) block.resize(floats);
+    data_ = static_cast<float*>(block.data);
+  }
+  float* data() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  void* data_;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr int64_t kMostKept = -1;  // a larger block would hide an overflow
+#else
+  static constexpr int64_t kMostKept = 1 << 20;
+#endif
+
+  struct Block {
+    Block() = default;
+    Block(const Block&) = delete;
+    ~Block() { ::operator delete(data, std::align_val_t{64}); }
+    void resize(int64_t size) {
+      void* larger = ::operator new(4 * size, std::align_val_t{64});
+      ::operator delete(data, std::align_val_t{64});
+      data = larger, floats = size;
+    }
+    void* data = nullptr;
+    int64_t floats = -1;
+  };
+
+  Block own_;
+  float* data_;
 };
 
 // Each thread must have this much work, in elements touched, to be worth waking.

@@ -21,7 +21,7 @@ class RowDraw {
       errors += count_lanes(counted && a.pred[row * length_ + t] != target_[t]);
     }
     distance = a.given ? a.given[row] : errors;
-    const float ratio = a.ratio_at ? *a.ratio_at : a.ratio;
+    const float ratio = a.ratios ? a.ratios[row] : a.ratio;
     if (distance < 0 || !(ratio >= 0 && ratio <= 3e38f)) {
       distance = -1;
       return;

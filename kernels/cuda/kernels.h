@@ -9,9 +9,8 @@ namespace glat::gpu {
 // A cudaStream_t.
 using Stream = void*;
 
-// As GlanceSample, with a ratio and a seed that may be on the device instead.
+// As GlanceSample, with a seed that may be on the device instead.
 struct Draw : GlanceSample {
-  const float* ratio_at;
   const int64_t* seed_at;
 };
 

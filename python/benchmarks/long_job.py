@@ -1,7 +1,7 @@
 """Times `glat-fast translate` from file to file at several sizes, and one sentence in Python.
 
-python python/benchmarks/long_job.py --text english.txt      # the bundled model, on that text repeated
-python python/benchmarks/long_job.py --untrained base        # on made-up words, with no data at all
+python python/benchmarks/long_job.py --text english.txt    # the bundled model, on it repeated
+python python/benchmarks/long_job.py --untrained base      # on made-up words, with no data at all
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """Compiles the Triton kernels for real GPUs, on a machine that has none.
 
-    python python/checks/compile_kernels.py            # every configuration and dtype, for three GPUs
+    python python/checks/compile_kernels.py            # every configuration, for three GPUs
     python python/checks/compile_kernels.py --quick    # each kernel once for each GPU
 
 The real launchers run on CPU tensors, so that Triton derives the alignment hints of a real launch.

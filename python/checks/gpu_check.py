@@ -1,7 +1,7 @@
 """Builds the package, tests it on the GPU and times it, with no network and within 10 minutes.
 
     python python/checks/gpu_check.py --out gpu-check.md
-    python python/checks/gpu_check.py --rehearse          # the same stages, cut short, without a GPU
+    python python/checks/gpu_check.py --rehearse    # the same stages, cut short, without a GPU
 
 A stage that fails or runs out of time does not stop the others. The results file is rewritten after
 each stage, so it is useful even if the check is killed.

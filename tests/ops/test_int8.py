@@ -1,13 +1,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_near
+from harness import assert_near, ids
 
 import glat_fast
 from glat_fast import _C
 from glat_fast.ops._network import int8 as _int8
 from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
 from glat_fast.ops._network.int8 import reference
+from glat_fast.ops._network.int8.layout import Shortlist
 from glat_fast.ops._network.int8.packing import pack, pack_words
 
 # Rows, inputs and outputs: ragged tiles, a block that threads share, and many blocks.
@@ -150,27 +151,41 @@ def test_a_bias_joins_the_logit_at_its_true_scale(int8, frames, width, vocab):
     packed = pack_words(words, bias)
     assert torch.equal(_int8.argmax(hidden, packed), (logits + bias).argmax(1))
     common, own = torch.arange(0, vocab, 2), torch.arange(1, vocab, 2)[None]
-    got = _int8.argmax(hidden, packed, common, own, torch.tensor([0, frames]))
+    got = _int8.argmax(hidden, packed, Shortlist(common, own, ids([[0]]), ids([0, frames])))
     assert torch.equal(got, (logits + bias).argmax(1))
 
 
-@pytest.mark.parametrize("slots", [0, 7, 600])
-def test_a_sentence_sees_the_common_words_and_its_own(int8, slots):
+@pytest.mark.parametrize("slots", [0, 7, 200])
+def test_a_sentence_sees_the_common_words_and_its_own_once(int8, slots):
     offsets = torch.tensor([0, 1, 1, 20, 33, 150, 157])
-    hidden, words = torch.randn(157, 72), pack_words(torch.randn(2000, 72))
-    common, candidates = torch.randperm(2000)[:250], torch.randint(-500, 2000, (6, slots))
-    got, scores = (
-        _int8.argmax(hidden, words, common, candidates, offsets),
-        reference.scores(hidden, words),
-    )
-    for own, begin, end in zip(candidates, offsets, offsets[1:], strict=False):
-        allowed = torch.cat([common, own[own >= 0]])
-        assert torch.equal(got[begin:end], allowed[scores[begin:end, allowed].argmax(1)])
+    hidden, words = torch.randn(157, 72), pack_words(torch.randn(2000, 72) / 4)
+    common, candidates = torch.randperm(2000)[:250], torch.randint(-500, 2000, (9, slots))
+    shortlist = Shortlist(common, candidates, torch.randint(-2, 9, (6, 5)), offsets)
+    best = _int8.argmax(hidden, words, shortlist)
+    log_probs, leaders = _int8.topk(hidden, words, 5, shortlist)
+    for pieces, begin, end in zip(shortlist.source, offsets, offsets[1:], strict=False):
+        own = candidates[pieces[pieces >= 0]]
+        allowed = torch.cat([common, own[own >= 0]]).unique()
+        truth = reference.scores(hidden[begin:end], words)[:, allowed].log_softmax(1).topk(5)
+        assert torch.equal(best[begin:end], allowed[truth.indices[:, 0]])
+        assert torch.equal(leaders[begin:end], allowed[truth.indices])
+        assert_near(log_probs[begin:end], truth.values)
 
 
-def test_ids_outside_the_vocabulary_are_refused():
-    hidden, words, offsets = torch.randn(3, 8), pack_words(torch.randn(5, 8)), torch.tensor([0, 3])
+@pytest.mark.parametrize(("frames", "width", "vocab"), [*SHAPES[1:], (3, 512, 5001)])
+@pytest.mark.parametrize("k", [1, 8, 20])
+def test_topk_ranks_the_words_that_are_not_banned(int8, frames, width, vocab, k):
+    hidden, bias = torch.randn(frames, width), torch.randn(vocab)
+    bias[::3] = -torch.inf
+    words = pack_words(torch.randn(vocab, width) / width**0.5, bias)
+    exact = F.pad(reference.scores(hidden, words).log_softmax(1), (0, k), value=-torch.inf)
+    log_probs, leaders = _int8.topk(hidden, words, k)
+    assert_near([log_probs, exact.gather(1, leaders)], [exact.topk(k).values] * 2)
+
+
+def test_ids_outside_the_vocabulary_are_never_read():
+    hidden, words, offsets = torch.randn(3, 8), pack_words(torch.randn(5, 8)), ids([0, 3])
+    wild = Shortlist(ids([2]), ids([[5, 2**40]]), ids([[0, 1, 2**40]]), offsets)
+    assert _int8.argmax(hidden, words, wild).tolist() == [2, 2, 2]
     with pytest.raises(ValueError, match="common"):
-        _int8.argmax(hidden, words, torch.tensor([5]))
-    with pytest.raises(ValueError, match="candidates"):
-        _int8.argmax(hidden, words, torch.tensor([0]), torch.tensor([[5]]), offsets)
+        _int8.argmax(hidden, words, wild._replace(common=ids([5])))

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from harness import FLOATS, assert_near, doubles, ids, leaf, strided
 
-from glat_fast.ops._common import projection
 from glat_fast.ops._common.softmax_loss.products import Products
 
 REDUCTIONS = ["mean", "sum", "none"]
@@ -90,7 +89,7 @@ def test_strides_and_a_frozen_input(each, kind, frozen):
 @both
 @pytest.mark.parametrize("hardware", [False, True])
 def test_autocast_with_and_without_bf16_hardware(each, monkeypatch, kind, hardware):
-    monkeypatch.setattr(projection, "CPU_HAS_BF16", hardware)
+    monkeypatch.setattr("glat_fast.ops._common.projection.CPU_HAS_BF16", hardware)
     task, inputs = kind(50), [leaf(3, 8, 13, dtype=torch.bfloat16), leaf(50, 13, scale=0.3)]
     with each.autocast(torch.bfloat16):
         got = task.fused(each, *inputs)
@@ -111,7 +110,7 @@ def test_the_loss_scale_comes_before_fp16_rounding(each):
 
 def test_chunks_are_summed_in_fp32(fast, monkeypatch):
     """In bf16, a running sum of equal chunks would stop growing."""
-    monkeypatch.setattr(projection, "CPU_HAS_BF16", True)
+    monkeypatch.setattr("glat_fast.ops._common.projection.CPU_HAS_BF16", True)
     rows = 7 * (40 if fast.interpreted else 600)
     hidden, weight = torch.full((rows, 1), 1 + 2**-5), torch.zeros(2, 1, requires_grad=True)
     with fast.autocast(torch.bfloat16):

@@ -1,4 +1,4 @@
-"""Random shapes, layouts, types, options and bad values. python/checks/sanitize.py runs many more."""
+"""Random shapes, layouts, types, options and bad values. checks/sanitize.py runs many more."""
 
 import inspect
 import math

@@ -1,4 +1,4 @@
-"""What the launchers of both GPU backends share."""
+"""What the launchers of several backends share."""
 
 import torch
 from torch import Tensor

@@ -29,7 +29,7 @@ def glance_sample(
 
     Args:
         pred, target: ids [B, T]. A position whose target is `pad_id` is neither counted nor drawn.
-        ratio: a number or a 0-d tensor.
+        ratio: a number, a 0-d tensor, or [B] for one in each row.
         count: "floor", "round", or "bernoulli" to draw each position independently.
         seed: gives the same mask on every backend. By default torch's generator supplies it.
         distance: [B], to use in place of the Hamming distance.
@@ -64,16 +64,22 @@ def check_draw(
         distance = check.ids("distance", distance, shape[:1], device)
     rule = check.choice("count", count, reference.COUNTS)
     pad_id = check.integer("pad_id", pad_id)
-    return pred, target, distance, pad_id, _ratio(ratio, device), rule, _seed(seed, device)
+    return pred, target, distance, pad_id, _ratio(ratio, target), rule, _seed(seed, device)
 
 
-def _ratio(ratio: float | Tensor, device: torch.device) -> Tensor | float:
+def _ratio(ratio: float | Tensor, target: Tensor) -> Tensor | float:
+    """A tensor on the target's device comes out with a value for each row."""
+    rows, device = target.shape[0], target.device
     if not isinstance(ratio, Tensor):
         ratio = check.number("ratio", ratio, low=0)
-        return torch.ones((), device=device) * ratio if torch.compiler.is_compiling() else ratio
-    if ratio.ndim != 0 or not (ratio.is_cpu or ratio.device == device):
-        raise ValueError(f"ratio must be a number, or a 0-d tensor on the CPU or on {device}")
-    return ratio.detach().float()
+        return torch.ones(rows, device=device) * ratio if torch.compiler.is_compiling() else ratio
+    if ratio.ndim == 0 and ratio.is_cpu and not target.is_cpu:
+        return ratio.detach().float()
+    if ratio.shape not in ((), (rows,)) or ratio.device != device:
+        raise ValueError(
+            f"ratio must be a number, a 0-d tensor on the CPU, or [] or [{rows}] on {device}"
+        )
+    return ratio.detach().float().expand(rows).contiguous()
 
 
 def _seed(seed: int | Tensor | None, device: torch.device) -> Tensor | int:

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from glat_fast import _C
-from glat_fast.ops._common.checks import number
+from glat_fast.ops._common.launch import pointer_and_value
 
 
 def glance_sample(
@@ -15,6 +15,5 @@ def glance_sample(
     mask: Tensor,
     distance: Tensor,
 ) -> None:
-    if not isinstance(ratio, float):
-        ratio = number("ratio", ratio.item(), low=0)
-    _C.glance_sample(pred, target, given, pad_id, ratio, count, int(seed), mask, distance)
+    ratios = pointer_and_value(ratio, float, target.device)
+    _C.glance_sample(pred, target, given, pad_id, *ratios, count, int(seed), mask, distance)

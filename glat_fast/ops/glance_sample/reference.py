@@ -22,7 +22,7 @@ def glance_sample(
     ratio = torch.as_tensor(ratio, dtype=torch.float32, device=target.device)
     ratio = within("ratio", ratio, 0, torch.tensor(3e38))
     size = real.sum(1, keepdim=True)
-    wanted = torch.minimum(ratio * distance.float()[:, None], size)
+    wanted = torch.minimum((ratio * distance.float())[:, None], size)
     key = torch.where(real, keys(seed, target.shape[0], target.shape[1], target.device), 2**32)
     if COUNTS[count] == "bernoulli":
         return key < (wanted * 2**32).long() // size.clamp(min=1), distance

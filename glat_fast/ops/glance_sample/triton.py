@@ -25,7 +25,7 @@ def find_cut(
     else:
         pred = tl.load(pred_ptr + row * length + t, mask=t < length, other=0)
         distance = tl.sum((real & (pred != target)).to(tl.int32)).to(tl.int64)
-    share = tl.load(ratio_ptr) if ratio_ptr is not None else tl.cast(ratio, tl.float32)
+    share = tl.load(ratio_ptr + row) if ratio_ptr is not None else tl.cast(ratio, tl.float32)
     valid = (distance >= 0) & (share >= 0) & (share <= 3e38)
     wanted = tl.where(valid, tl.minimum(share * distance.to(tl.float32), size.to(tl.float32)), 0.0)
 

@@ -28,7 +28,10 @@ def row_max(
     total = torch.zeros_like(best) if normalise else None
     for top in range(0, rows, height):
         part = slice(top, top + height)
-        x, running = hidden[part], (best[part], index[part], None if total is None else total[part])
+        x, running = (
+            hidden[part],
+            (best[part, None], index[part, None], None if total is None else total[part]),
+        )
         for left in range(0, vocab, width):
             words = weight[left : left + width]
             tile = buffer[: len(x) * len(words)].view(len(x), len(words))

@@ -38,19 +38,23 @@ struct Int8Layer {
   float* out;  // may be x, if it has the same width
 };
 
-// For each frame, the word with the largest product plus bias. A tie goes to the lowest id.
-struct Int8Argmax {
-  int64_t frames, width;
+// For each frame, the k words with the largest product plus bias. A tie goes to the lowest id.
+struct Int8Words {
+  int64_t frames, width, vocab, k;
   const float* hidden;
   const uint8_t* words;       // [vocab, width], padded
   const float *lows, *steps;  // [vocab]
   const float* bias;          // [vocab], optional; may hold -inf
   int64_t count;              // of the words that are open to every frame
-  const int64_t* common;      // [count], optional: else the first ids
-  int64_t sentences, slots;
+  const int64_t* common;      // [count], distinct; optional: else the first ids
+  // Each piece of a sentence opens its candidates to that sentence's frames. A piece or a candidate
+  // that is out of range opens nothing.
+  int64_t sentences, length, pieces, slots;
   const int64_t* offsets;     // [sentences + 1]: each sentence's frames
-  const int64_t* candidates;  // [sentences, slots]: its own words; negative in unused slots
-  int64_t* index;             // out [frames]
+  const int64_t* source;      // [sentences, length]
+  const int64_t* candidates;  // [pieces, slots]
+  int64_t* index;             // out [frames, k]; 0 where fewer words are open
+  float* log_probs;           // out [frames, k], among the open words; optional if k is 1
 };
 
 // Fills the arrays of a Packed, but for its bias.
@@ -61,7 +65,7 @@ struct Int8Pack {
   float *scales, *sums;
 };
 
-// Fills the words of an Int8Argmax.
+// Fills the words of an Int8Words.
 struct Int8PackWords {
   int64_t vocab, width;
   const float* weight;
@@ -72,7 +76,7 @@ struct Int8PackWords {
 struct Int8Kernels {
   int activation_bits;
   Kernel<Int8Layer> layer;
-  Kernel<Int8Argmax> argmax;
+  Kernel<Int8Words> words;
   Kernel<Int8Pack> pack;
   Kernel<Int8PackWords> pack_words;
 };

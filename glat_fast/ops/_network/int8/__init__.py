@@ -6,7 +6,7 @@ from torch import Tensor
 from glat_fast.ops._network.add_norm.reference import EPSILON
 from glat_fast.ops._network.feed_forward.activations import number
 from glat_fast.ops._network.int8.backend import kernels
-from glat_fast.ops._network.int8.layout import Packed, Words
+from glat_fast.ops._network.int8.layout import Packed, Shortlist, Words
 
 
 def linear(x: Tensor, weight: Packed, out: Tensor) -> Tensor:
@@ -36,14 +36,18 @@ def branch_norm_(
     kernels().int8_layer(*branch, stream, norm, centred, epsilon, x if out is None else out)
 
 
-def argmax(
-    hidden: Tensor,
-    words: Words,
-    common: Tensor | None = None,
-    candidates: Tensor | None = None,
-    offsets: Tensor | None = None,
-) -> Tensor:
-    """Each frame's best word: of all, or of `common` and its sentence's row of `candidates`."""
-    index = hidden.new_empty(len(hidden), dtype=torch.int64)
-    kernels().int8_argmax(hidden, *words, common, candidates, offsets, index)
-    return index
+def argmax(hidden: Tensor, words: Words, shortlist: Shortlist | None = None) -> Tensor:
+    """Each frame's best word, of those that are open to it."""
+    index = hidden.new_empty((len(hidden), 1), dtype=torch.int64)
+    kernels().int8_words(hidden, *words, *shortlist or (None,) * 4, index, None)
+    return index[:, 0]
+
+
+def topk(
+    hidden: Tensor, words: Words, k: int, shortlist: Shortlist | None = None
+) -> tuple[Tensor, Tensor]:
+    """As `ops.linear_topk`, over the words that are open. If too few are, the rest is -inf."""
+    log_probs = hidden.new_empty((len(hidden), k))
+    index = torch.empty_like(log_probs, dtype=torch.int64)
+    kernels().int8_words(hidden, *words, *shortlist or (None,) * 4, index, log_probs)
+    return log_probs, index

@@ -16,3 +16,12 @@ class Words(NamedTuple):
     rows: Tensor  # [V, D], padded
     grids: Tensor  # [2, V]: each word's low and step
     bias: Tensor | None = None  # [V]
+
+
+class Shortlist(NamedTuple):
+    """Each piece of a sentence opens its candidates to that sentence. A negative id is padding."""
+
+    common: Tensor  # the words that are open to every frame
+    candidates: Tensor  # [pieces, slots]
+    source: Tensor  # [B, length]
+    offsets: Tensor  # [B + 1]: each sentence's frames

@@ -74,30 +74,36 @@ def _linear(x: Tensor, weight: Packed) -> Tensor:
     return (sums * scale * step[:, None] + low[:, None] * total + bias).float()
 
 
-def int8_argmax(
+def int8_words(
     hidden: Tensor,
     words: Tensor,
     grids: Tensor,
     bias: Tensor | None,
     common: Tensor | None,
-    candidates: Tensor | None,
-    offsets: Tensor | None,
+    candidates: Tensor,
+    source: Tensor,
+    offsets: Tensor,
     index: Tensor,
+    log_probs: Tensor | None,
 ) -> None:
     logits = scores(hidden, Words(words, grids, bias))
     if common is not None:
         closed = torch.ones_like(logits, dtype=torch.bool).index_fill_(1, common, False)
-        if candidates is not None and offsets is not None:
-            for own, begin, end in zip(candidates, offsets, offsets[1:], strict=False):
-                closed[begin:end, own[own >= 0]] = False
+        for pieces, begin, end in zip(source, offsets, offsets[1:], strict=False):
+            own = candidates[pieces[pieces >= 0]]
+            closed[begin:end, own[own >= 0]] = False
         logits.masked_fill_(closed, -torch.inf)
-    torch.argmax(logits, 1, out=index)
+    ranked = F.pad(logits.log_softmax(1), (0, index.shape[1]), value=-torch.inf)
+    best, ids = (x[:, : index.shape[1]] for x in ranked.sort(dim=1, descending=True, stable=True))
+    index.copy_(ids.masked_fill(best == -torch.inf, 0))
+    if log_probs is not None:
+        log_probs.copy_(best)
 
 
 def scores(hidden: Tensor, words: Words) -> Tensor:
-    """The logits. Without a bias, each frame's lack a positive factor."""
+    """The logits."""
     levels, scale = signed(hidden, _C.activation_bits())
     low, step = words.grids
     sums = levels.double() @ words.rows[:, : hidden.shape[1]].double().T
-    unscaled = sums * step + levels.double().sum(1, keepdim=True) * low
-    return unscaled if words.bias is None else unscaled * scale[:, None] + words.bias
+    logits = (sums * step + levels.double().sum(1, keepdim=True) * low) * scale[:, None]
+    return logits if words.bias is None else logits + words.bias
