@@ -1,4 +1,4 @@
-"""From the names of a device and a precision to torch's own."""
+"""From the names of a device and a precision to torch's own, and how a device fails."""
 
 import torch
 
@@ -8,6 +8,8 @@ from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.projection import CPU_HAS_BF16
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# What CUDA, its libraries and the CPU's allocator say, in a plain RuntimeError.
+_NO_MEMORY = ("out of memory", "_ALLOC_FAILED", "DefaultCPUAllocator: ", "std::bad_alloc")
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
@@ -59,3 +61,12 @@ def resolve_precision(
         older = "fp16" if fits_fp16 else "fp32"
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else older
     return "bf16" if device.type == "cpu" and CPU_HAS_BF16 else "fp32"
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Also if it only followed from that: a graph's capture then ends with an error of its own."""
+    if error is None:
+        return False
+    said = isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
+    own = said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return own or is_out_of_memory(error.__cause__ or error.__context__)

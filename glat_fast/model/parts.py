@@ -1,6 +1,6 @@
 """A model as it is stored: its config, weights and tokenizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,15 +31,18 @@ class Parts:
 
     def check(self, origin: object) -> "Parts":
         """`origin` names the weights in an error."""
+        other = f"{origin} does not hold the network that its config describes"
+        for name, shape in _sizes(self.config):
+            if name not in self.weights:
+                raise UserError(f"{other}: it lacks {name}")
+            if (found := list(self.weights[name].shape)) != shape:
+                raise UserError(f"{other}: {name} is {found}, not {shape}")
         try:
             lists = self.network().vocabulary
         except RuntimeError:
-            raise UserError(
-                f"{origin} does not hold the network that config.json describes"
-            ) from None
-        if (
-            lists.common is not None
-            and max(lists.common.max(), lists.candidates.max()) >= lists.size
+            raise UserError(other) from None
+        if lists.common is not None and (
+            max(lists.common.max(), lists.candidates.max()) >= lists.size or lists.common.min() < 0
         ):
             raise UserError(f"the shortlist in {origin} has ids outside the vocabulary")
         return self
@@ -55,6 +58,15 @@ class Parts:
             raise UserError(f"the model has no language tag {tag[0]}; it has {known}")
         (ids,) = self.tokenizer.encode([text.strip()])
         return replace(self, config=replace(self.config, prefix=tuple(ids)))
+
+
+def _sizes(config: GLATConfig) -> Iterator[tuple[str, list[int]]]:
+    """Shapes that bound every other, so that a wrong config is refused before it takes memory."""
+    yield "embedding", [config.vocab_size + 1, config.width]
+    for stack, layers in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+        for layer in range(layers):
+            yield f"{stack}.attend.{layer}.out.weight", [config.width, config.attention_width]
+            yield f"{stack}.feed.{layer}.down.weight", [config.width, config.feed_forward]
 
 
 class _Uninitialised(TorchFunctionMode):

@@ -1,5 +1,6 @@
 """Weights in files: as they are, or with each matrix as int8 rows and their scales."""
 
+import math
 import pickle
 from pathlib import Path
 
@@ -18,6 +19,26 @@ _SCALE_BITS = 16  # so that 127 times a scale is exact, and rounding twice chang
 
 def read(path: Path) -> Weights:
     """Safetensors, or else a file of torch's. Neither runs any code."""
+    stored = _load(path)
+    if not isinstance(stored, dict) or not all(isinstance(x, Tensor) for x in stored.values()):
+        raise UserError(f"cannot read {path}: it holds more than weights")
+    for name, tensor in stored.items():
+        if not is_finite(tensor):
+            raise UserError(f"{path} is damaged: {name} holds a NaN or an infinity")
+        scale = stored.get(name + _SCALE)
+        if scale is not None and (tensor.ndim != 2 or scale.shape != tensor.shape[:1]):
+            raise UserError(f"{path} is damaged: {name} does not have a scale for each row")
+    return stored
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """In one pass, and with no tensor of the same size."""
+    if not (tensor.is_floating_point() and tensor.numel()):
+        return True
+    return all(map(math.isfinite, tensor.aminmax()))
+
+
+def _load(path: Path) -> Weights:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)

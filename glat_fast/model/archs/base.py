@@ -32,6 +32,7 @@ class Architecture(ABC):
     settings: tuple[str, ...] = ()  # of training, beyond those that every architecture takes
     default_copy = "uniform"
     default_label_smoothing = 0.1
+    default_glance_ratios = 0.5, 0.3  # at the start and at the end
 
     def extra_weights(self, config: GLATConfig) -> dict[str, nn.Module]:
         return {}
