@@ -19,7 +19,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 file(GLOB bridge_sources CONFIGURE_DEPENDS csrc/*.cpp)
 pybind11_add_module(_C NO_EXTRAS ${bridge_sources})
 # One translation unit parses pybind11 once.
-set_target_properties(_C PROPERTIES UNITY_BUILD ON)
+set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 
 # The same sources, once for each instruction set, each in a namespace of its own.

@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 16
-PAUSE_SECONDS = 0.002  # a pipe that stays empty this long is waiting for an answer
+# A pipe that stays empty is waiting for an answer. The more it has sent since the last, the likelier
+# it is a program between two bursts, such as bzcat, and the longer it is given.
+LEAST_PAUSE, MOST_PAUSE, PAUSE_FOR_A_BYTE = 0.002, 0.25, 1e-5  # in seconds
 
 Check = Callable[[str], object]  # raises a UserError for a bad line
 
@@ -53,12 +55,15 @@ class Reader:
     def with_pauses(self) -> Iterator[str | None]:
         """Gives None before it waits for more input."""
         decoder = codecs.getincrementaldecoder(self._encoding)(_MARK_BAD_BYTES)
-        number, rest, ended = 1, "", False
+        number, rest, ended, sent = 1, "", False, 0
         try:
             while not ended:
-                if not select.select([self._file], [], [], PAUSE_SECONDS)[0]:
+                patience = min(max(LEAST_PAUSE, sent * PAUSE_FOR_A_BYTE), MOST_PAUSE)
+                if not select.select([self._file], [], [], patience)[0]:
+                    sent = 0
                     yield None
                 ended = not (data := self._file.read1(CHUNK_BYTES))
+                sent += len(data)
                 *lines, rest = (rest + decoder.decode(data, ended)).split("\n")
                 if len(rest) > MAX_LINE_BYTES + len("\ufeff\r") or (ended and rest.strip("\ufeff")):
                     lines.append(rest)

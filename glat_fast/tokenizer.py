@@ -68,6 +68,9 @@ class Tokenizer:
             log.warning("the text has only %d pieces, not %d: using those", len(tokenizer), size)
         return tokenizer
 
+    def __reduce__(self) -> tuple[type, tuple[bytes, bytes | None]]:
+        return Tokenizer, (self.proto, self.target_proto)
+
     def __len__(self) -> int:
         return self._pieces.get_piece_size()
 

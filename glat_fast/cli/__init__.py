@@ -11,6 +11,7 @@ from glat_fast.cli.convert import convert
 from glat_fast.cli.distill import distill
 from glat_fast.cli.evaluate import evaluate
 from glat_fast.cli.info import info
+from glat_fast.cli.lm import lm
 from glat_fast.cli.train import train
 from glat_fast.cli.translate import translate
 from glat_fast.errors import UserError
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (translate, convert, train, evaluate, distill, bench, info):
+for _command in (translate, convert, train, lm, evaluate, distill, bench, info):
     app.command()(_command)
 
 

@@ -20,7 +20,7 @@ def evaluate(
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
-    beam: options.Beam = 1,
+    beam: options.Beam = None,
     shortlist: options.Shortlist = True,
     split: options.Split = True,
     protect: options.Protect = True,
@@ -41,7 +41,7 @@ def evaluate(
     options.use_threads(threads)
     translator = Translator.load(model, device, precision, shortlist=shortlist, prefix=prefix)
     search = Search(lengths, reranker, iterations, beam)
-    search.check(translator.model.config)
+    translator.model.settled(search)  # refused before a reranker is loaded
     opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
     translate = partial(translator.run, search=opened, batch_tokens=batch_tokens, handling=handling)
     report = scoring.evaluate(translate, sources, references)

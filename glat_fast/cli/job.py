@@ -39,6 +39,7 @@ def run(
     resume: bool,
 ) -> None:
     from glat_fast import hardware
+    from glat_fast.translation.hypotheses import json_line
     from glat_fast.translation.output import Record, open_output, refuse_overwriting
     from glat_fast.translation.schedule import translations
     from glat_fast.translation.windows import windows
@@ -58,7 +59,7 @@ def run(
             parts = windows(lines, plan.window_lines(devices[0]), out.lines + 1)
             try:
                 for done in translations(engines, parts):
-                    out.write(done)
+                    out.write([x if isinstance(x, str) else json_line(x) for x in done])
                     count(len(done))
             except BrokenPipeError:
                 raise Exit(128 + signal.SIGPIPE) from None

@@ -58,7 +58,10 @@ Reranker = Annotated[
 Iterations = Annotated[
     int | None, Option(min=1, metavar="N", help="Mask-Predict's passes. [default: 10]")
 ]
-Beam = Annotated[int, Option(min=1, metavar="N", help="For an autoregressive model; 1 is greedy.")]
+Beam = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="1 is greedy, with no language model. [default: the model's]"),
+]
 Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
 

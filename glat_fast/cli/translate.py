@@ -26,7 +26,13 @@ def translate(
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
-    beam: options.Beam = 1,
+    beam: options.Beam = None,
+    n_best: Annotated[
+        int | None, Option(min=1, metavar="N", help="As --scores, with up to N translations.")
+    ] = None,
+    scores: Annotated[
+        bool, Option("--scores", help="Write JSON Lines, with each line's log-probability.")
+    ] = False,
     shortlist: options.Shortlist = True,
     split: options.Split = True,
     protect: options.Protect = True,
@@ -60,7 +66,7 @@ def translate(
             batch_tokens=batch_tokens,
             shortlist=shortlist,
             prefix=prefix,
-            search=Search(lengths, reranker, iterations, beam),
+            search=Search(lengths, reranker, iterations, beam, n_best or (1 if scores else None)),
             handling=handling,
         )
         job.run(plan, device, reader, source, output, resume)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-from glat_fast.documents import records
+from glat_fast.documents import plain, records
 from glat_fast.documents.alphabet import Alphabet, Speller
 from glat_fast.documents.handling import Handling
 from glat_fast.documents.layout import Cutter, Part
 from glat_fast.documents.records import Record
-from glat_fast.documents.sentence import Align, Sentence
+from glat_fast.documents.sentence import Align, Guarded, Sentence
 
 DEFAULT_LANGUAGE = "en"
 # Many programs end a line at these, so outside JSON they would put an output's lines out of step.
@@ -20,47 +20,71 @@ class Drafter:
 
     def __init__(self, handling: Handling, language: str | None, speller: Speller) -> None:
         self._handling, self._parse = handling, records.parser(handling)
-        self._cutter = Cutter(handling, language or DEFAULT_LANGUAGE, Alphabet(speller))
+        self._cuts = handling.split or handling.protect or handling.field is not None
+        language = re.split("[-_]", handling.language or language or DEFAULT_LANGUAGE)[0].lower()
+        self._alphabet = Alphabet(speller)
+        self._cutter = Cutter(handling, language, self._alphabet)
+        self._plain = plain.Plain(self._alphabet, language)
 
     def draft(self, lines: list[str]) -> "Draft":
         found = None if self._parse is None else [self._parse(line) for line in lines]
         texts = lines if found is None else [record.text for record in found]
-        return Draft([self._parts(text) if text.strip() else [] for text in texts], found)
+        cut = {index: self._parts(texts[index]) for index in self._not_plain(texts)}
+        return Draft(texts, cut, found, self._alphabet if self._handling.protect else None)
+
+    def _not_plain(self, texts: list[str]) -> list[int]:
+        if not self._cuts:
+            return [index for index, text in enumerate(texts) if not text or text.isspace()]
+        return list(range(len(texts))) if self._handling.keep else self._plain.others(texts)
 
     def _parts(self, text: str) -> list[Part]:
-        handling = self._handling
-        if not (handling.split or handling.protect or handling.field is not None):
-            return [Sentence(text)]
-        parts = self._cutter.parts(text)
-        if handling.field is not None or not _STRAY_BREAKS.search(text):
+        parts = self._cutter.parts(text) if text.strip() else []
+        if self._handling.field is not None or not _STRAY_BREAKS.search(text):
             return parts
         return [_STRAY_BREAKS.sub(" ", part) if isinstance(part, str) else part for part in parts]
 
 
 class Draft:
-    def __init__(self, lines: list[list[Part]], found: list[Record] | None) -> None:
-        self._lines, self._records = lines, found
-        self.sentences: list[str] = []  # for the model
-        self.owners: list[int] = []  # the line of each
-        for index, parts in enumerate(lines):
-            for part in parts:
-                if isinstance(part, Sentence):
-                    self.sentences.append(part.shown)
-                    self.owners.append(index)
+    """A plain line is its own sentence, and costs no object. Those come first, and then the rest."""
+
+    def __init__(
+        self,
+        texts: list[str],
+        cut: dict[int, list[Part]],
+        found: list[Record] | None,
+        guarding: Alphabet | None,
+    ) -> None:
+        """`cut` has the parts of each line that is not plain. With `guarding`, numbers are mended."""
+        self._cut, self._records, self._guarding, self.lines = cut, found, guarding, len(texts)
+        self.owners = [index for index in range(len(texts)) if index not in cut]  # of each sentence
+        self._plain = [texts[index] for index in self.owners]
+        self.sentences = self._plain.copy()  # for the model
+        for index, parts in cut.items():
+            shown = [part.shown for part in parts if isinstance(part, Sentence)]
+            self.sentences += shown
+            self.owners += [index] * len(shown)
 
     def finish(
         self, translations: list[str], align: Callable[[int], Align | None] = lambda index: None
     ) -> list[str]:
         """A line for each line. `align` tells of a sentence, by its index, where its words went."""
-        done = enumerate(translations)
+        mended = translations[: len(self._plain)]
+        if self._guarding is not None:
+            for index in plain.with_other_numbers(self._plain, translations):
+                sentence = Guarded(self._plain[index], [], self._guarding)
+                mended[index] = sentence.restored(translations[index], align(index))
+        rest = enumerate(translations[len(mended) :], len(mended))
 
         def written(part: Part) -> str:
             if isinstance(part, str):
                 return part
-            index, translation = next(done)
+            index, translation = next(rest)
             return part.restored(translation, align(index))
 
-        texts = ["".join(map(written, parts)) for parts in self._lines]
+        texts, whole = mended, iter(mended)
+        if self._cut:
+            joined = {index: "".join(map(written, parts)) for index, parts in self._cut.items()}
+            texts = [joined[i] if i in joined else next(whole) for i in range(self.lines)]
         if self._records is None:
             return texts
         return [record.with_text(text) for record, text in zip(self._records, texts, strict=True)]

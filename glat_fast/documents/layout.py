@@ -24,8 +24,7 @@ _LIST_MARKS = re.compile(
 
 class Cutter:
     def __init__(self, handling: Handling, language: str, alphabet: Alphabet) -> None:
-        self._handling, self._alphabet = handling, alphabet
-        self._language = re.split("[-_]", handling.language or language)[0].lower()
+        self._handling, self._language, self._alphabet = handling, language, alphabet
         self._keep = [re.compile(pattern) for pattern in handling.keep]
 
     def parts(self, text: str) -> list[Part]:

@@ -72,7 +72,7 @@ def _string(field: str, line: str) -> Record:
     if re.search("[\ud800-\udfff]", text):
         raise UserError(f"its field {field!r} holds half of a surrogate pair")
     *_, (start, end) = (place for key, place in _members(line) if key == field)
-    return Record(line[:start], text, line[end:], _json_string)
+    return Record(line[:start], text, line[end:], as_json)
 
 
 def _members(line: str) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -90,6 +90,6 @@ def _members(line: str) -> Iterator[tuple[str, tuple[int, int]]]:
         at = next_token(end)
 
 
-def _json_string(text: str) -> str:
+def as_json(value: object) -> str:
     """Some readers end a line at characters that JSON leaves bare."""
-    return json.dumps(text, ensure_ascii=False).translate(_LINE_BREAKS)
+    return json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS)

@@ -15,7 +15,7 @@ _LOOK_BACK = 200
 
 def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
     """Of each sentence but the first. None lies inside a span."""
-    if not _MAY_END.search(text):
+    if not _MAY_END.search(text.rstrip("\"”’').!? ")):
         return
     masked = _masked(text, spans).translate(_QUOTES)
     following, last = iter([*spans, Span(len(text), len(text), Kind.BREAK)]), 0

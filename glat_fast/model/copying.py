@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.packing import Packing, Source
+from glat_fast.ops._network.add_norm import add_norm
+from glat_fast.ops._network.gather import blend, rows_at
 
 SOFT_COPY_TEMPERATURE = 0.3  # in source positions
 SOFT_COPY_REACH = 4  # further from the nearest one, a weight is 0
@@ -19,12 +21,16 @@ class Copier(nn.Module):
     later ones.
     """
 
+    plain_norm: Tensor
+
     def __init__(self, config: GLATConfig) -> None:
         super().__init__()
         self.kind, self.copies_end = config.copy, config.ctc
         if self.kind == "projected":
             self.project = nn.Linear(config.width, config.width, bias=False)
             self.turns = nn.Parameter(torch.zeros(2, config.width))
+            terms = torch.arange(2.0)[:, None].repeat(1, config.width)
+            self.register_buffer("plain_norm", terms, persistent=False)
 
     def forward(self, source: Source, target: Packing) -> Tensor:
         """Padded inputs. `target` may hold several candidates for each source."""
@@ -33,10 +39,11 @@ class Copier(nn.Module):
             return self._soft(source, target, first)
         origins = self.origins(source, target)
         if self.kind == "uniform":
-            return F.embedding(first + origins, source.encoded)
-        states = self.project(F.rms_norm(source.encoded, source.encoded.shape[1:], eps=1e-6))
-        again = F.pad(origins.diff() == 0, (1, 0)).long()
-        return F.embedding(first + origins, states) + F.embedding(again, self.turns)
+            return rows_at(source.encoded, first + origins)
+        zeros, ones = self.plain_norm
+        _, normed = add_norm(source.encoded, None, zeros, ones, zeros, 0, False, 1e-6)
+        turns = rows_at(self.turns, F.pad(origins.diff() == 0, (1, 0)).long())
+        return rows_at(self.project(normed), first + origins, added=turns)
 
     def origins(self, source: Source, target: Packing) -> Tensor:
         """[B, longest]: the source token that each position is nearest to."""
@@ -52,12 +59,9 @@ class Copier(nn.Module):
             # other words. A band of rows is added in one order.
             band = torch.arange(-SOFT_COPY_REACH, SOFT_COPY_REACH + 1)
             places = self.origins(source, target)[..., None] + band
-            weights = soft_copy(copied, target.lengths, target.longest, places).flatten(0, 1)
+            weights = soft_copy(copied, target.lengths, target.longest, places)
             rows = first[..., None] + places.minimum(copied[:, None, None] - 1).clamp(min=0)
-            sums = F.embedding_bag(
-                rows.flatten(0, 1), encoded, mode="sum", per_sample_weights=weights
-            )
-            return sums.unflatten(0, (-1, target.longest))
+            return blend(encoded, rows, weights)
         places = torch.arange(source.packing.longest, device=copied.device)
         states = F.embedding(first + places.minimum(copied[:, None] - 1).clamp(min=0), encoded)
         return soft_copy(copied, target.lengths, target.longest, places).to(states.dtype) @ states

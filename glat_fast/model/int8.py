@@ -11,8 +11,10 @@ from glat_fast.model.network import GLAT
 from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
 from glat_fast.ops._network import int8
+from glat_fast.ops._network.gather import scaled
 from glat_fast.ops._network.int8.layout import Shortlist
 from glat_fast.ops._network.int8.packing import pack, pack_words
+from glat_fast.ops._network.recording import activations
 
 
 @torch.no_grad()
@@ -27,6 +29,7 @@ def quantise(model: GLAT) -> None:
     if model.config.copy == "projected":
         model.copier.add_module("project", _Projection(model.copier.project, shared))
     model.add_module("vocabulary", _Vocabulary(model.vocabulary, model.embedding))
+    model.quantised = True
 
 
 @torch.no_grad()
@@ -48,7 +51,7 @@ class _Buffer(threading.local):
 
     def take(self, rows: int, width: int) -> Tensor:
         if self._floats.numel() < rows * width:
-            self._floats = torch.empty(rows * width, dtype=torch.float32)
+            self._floats = torch.empty(2 * rows * width, dtype=torch.float32)
         return self._floats.as_strided((rows, width), (width, 1))
 
 
@@ -88,9 +91,9 @@ class _Branch(nn.Module):
             self.form |= {"activation": norm.form.activation, "gated": norm.form.gated}
 
     def forward(self, x: Tensor, stream: Tensor) -> tuple[Tensor, Tensor]:
-        normed = x if x.shape == stream.shape else torch.empty_like(stream)
+        normed = x if x.shape == stream.shape else activations(stream, *stream.shape)
         int8.branch_norm_(x, self.first, self.last, stream, self.norm, normed, **self.form)
-        return stream.copy_(normed) if self.norm_after else stream, normed
+        return scaled(normed, 1) if self.norm_after else stream, normed
 
 
 class _FeedForward(nn.Module):
@@ -104,8 +107,6 @@ class _FeedForward(nn.Module):
 
 
 class _Vocabulary(nn.Module):
-    """Only the best word is found in int8. A score comes from the fp32 rows."""
-
     def __init__(self, exact: Vocabulary, embedding: Tensor) -> None:
         super().__init__()
         self.exact, self.size, self.bans = exact, exact.size, exact.bans
@@ -115,6 +116,12 @@ class _Vocabulary(nn.Module):
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         return int8.argmax(hidden, self.words, self._shortlist(rows, source))
+
+    def leaders(
+        self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        shortlist = None if source is None else self._shortlist(rows, source)
+        return int8.topk(hidden, self.words, min(k, self.size), shortlist)
 
     def _shortlist(self, rows: Packing, source: Tensor) -> Shortlist | None:
         common = self.exact.common

@@ -5,6 +5,7 @@ So one kernel adds a block to the residual stream and normalises the sum. A pre-
 at every precision. Attribute names are the keys of stored weights, and cannot change.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,18 +17,20 @@ from glat_fast.model.packing import Packing
 from glat_fast.ops._network.add_norm import add_norm
 from glat_fast.ops._network.attention import attention
 from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.attention.step import Keys, step_attention
 from glat_fast.ops._network.feed_forward import feed_forward
+from glat_fast.ops._network.gather import scaled
 
 
 class View(NamedTuple):
     """What each query attends to, and any bias by a key's distance from the query's anchor."""
 
-    spans: Spans
+    spans: Spans | Keys
     bias: Tensor | None = None  # [heads, 2 * reach + 1]
     anchors: Tensor | None = None  # [queries]
 
     @classmethod
-    def of(cls, spans: Spans, bias: Tensor | None, anchors: Tensor | None) -> "View":
+    def of(cls, spans: Spans | Keys, bias: Tensor | None, anchors: Tensor | None) -> "View":
         return cls(spans) if bias is None else cls(spans, bias.float(), anchors)
 
 
@@ -71,27 +74,7 @@ class Entrance(nn.Module):
 
     def forward(self, x: Tensor, stream: None) -> tuple[Tensor, Tensor]:
         x = F.dropout(x, self.dropout, self.training)
-        return x.to(torch.float32, copy=True), x  # int8 blocks change each of the two in place
-
-
-class Cache:
-    """One layer's keys and values for the words so far, in rows that all have one length."""
-
-    def __init__(self) -> None:
-        self._past: Tensor | None = None  # [rows, words, 2D]
-        self._kept: Tensor | None = None
-
-    def keep(self, rows: Tensor) -> None:
-        """The next words follow these rows."""
-        self._kept = rows
-
-    def extend(self, new: Tensor) -> Tensor:
-        """Add a word to each row, and return all the words packed."""
-        parts = [] if self._past is None else [self._past]
-        if self._kept is not None:
-            parts = [parts[0].index_select(0, self._kept)]
-        self._past, self._kept = torch.cat([*parts, new[:, None]], 1), None
-        return self._past.flatten(0, 1)
+        return scaled(x.float(), 1), x  # int8 blocks change each of the two in place
 
 
 class Attention(nn.Module):
@@ -105,12 +88,14 @@ class Attention(nn.Module):
         self.norm = AddNorm(config)
 
     def forward(
-        self, stream: Tensor, x: Tensor, view: View, memory: Tensor | Cache | None = None
+        self, stream: Tensor, x: Tensor, view: View, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        x = self.project(x)
-        if isinstance(memory, Cache):
-            x, memory = x[:, : self.width], memory.extend(x[:, self.width :])
-        mixed = attention(x, memory, view.spans, self.heads, self.scale, view.bias, view.anchors)
+        x, (spans, bias, anchors) = self.project(x), view
+        if isinstance(spans, Keys):
+            assert memory is not None
+            mixed = step_attention(x, memory, spans, self.heads, self.scale, bias)
+        else:
+            mixed = attention(x, memory, spans, self.heads, self.scale, bias, anchors)
         return self.norm(self.out(mixed), stream)
 
 
@@ -181,12 +166,12 @@ class Decoder(nn.Module):
         self,
         x: Tensor,
         positions: Tensor,
-        own: Spans,
-        source: Spans,
+        own: Spans | Keys,
+        source: Spans | Keys,
         memories: list[Tensor],
         *,
         origins: Tensor | None = None,
-        caches: list[Cache] | None = None,
+        caches: Sequence[Tensor] | None = None,
     ) -> Tensor:
         """`origins` holds the source position of each row, for a form with a `source_reach`."""
         own_view, biases = View.of(own, self.distance_bias, positions), self.source_bias
@@ -197,7 +182,7 @@ class Decoder(nn.Module):
             stream, x = attend(stream, x, own_view, caches[index] if caches else None)
             stream, x = cross(stream, x, source_view, memory)
             stream, x = feed(stream, x)
-        return x if self.output_scale == 1 else x * self.output_scale
+        return x if self.output_scale == 1 else scaled(x, self.output_scale)
 
 
 def sinusoids(positions: int, width: int) -> Tensor:

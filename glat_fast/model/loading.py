@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from glat_fast.model import folder, pretrained
+from glat_fast.model.config import GLATConfig
 from glat_fast.model.network import GLAT
 from glat_fast.model.parts import Parts
 
@@ -31,3 +32,11 @@ def load(name: Name, prefix: str | None = None, needs_tokenizer: bool = True) ->
 def digest(name: Name) -> str:
     """Identifies our model by its files, and a pretrained one by its name."""
     return str(name) if (path := own_folder(name)) is None else folder.digest(path)
+
+
+def search_limits(name: Name) -> tuple[GLATConfig, int]:
+    """Of a model in our own folder: its config and its default beam, without reading its weights."""
+    path = own_folder(name)
+    assert path is not None
+    described = folder.read_config(path)
+    return described.config, described.ranking.get("beam", 1)

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,14 +10,18 @@ from torch import Tensor, nn
 
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.copying import Copier
+from glat_fast.model.found import Found
 from glat_fast.model.layers import Decoder, Encoder, sinusoids
 from glat_fast.model.objective import Objective, Sums
 from glat_fast.model.packing import Packing, Source, left_aligned, send
 from glat_fast.model.reranker import Reranker
 from glat_fast.model.search import Search
 from glat_fast.model.vocabulary import Projection, Vocabulary, random_rows
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._network.gather import rows_at
 
 if TYPE_CHECKING:
+    from glat_fast.model.ranking import Ranking
     from glat_fast.tokenizer import Tokenizer
 
 
@@ -44,6 +48,8 @@ class GLAT(nn.Module):
         super().__init__()
         self.config, self.architecture = config, config.architecture
         self.tokenizer: Tokenizer | None = None  # a loaded model has its folder's
+        self.ranking: Ranking | None = None  # likewise
+        self.quantised = False
         # The id after the last piece: CTC's blank, Mask-Predict's mask, and by default the start
         # and the end. A source's end is its length token.
         self.marker = config.vocab_size
@@ -105,16 +111,23 @@ class GLAT(nn.Module):
         lengths: int = 1,
         reranker: "GLAT | None" = None,
         iterations: int | None = None,
-        beam: int = 1,
+        beam: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The translations' ids [B, T], padded with -100, and their lengths [B].
 
         The options are those of `Translator.translate`.
         """
-        search = Search(lengths, reranker, iterations, beam)
-        search.check(self.config)
-        ids, sizes, *_ = self.search(source, search.opened(lambda model: Reranker(model, self)))
-        return ids, sizes
+        search = self.settled(Search(lengths, reranker, iterations, beam))
+        found = self.search(source, search.opened(lambda model: Reranker(model, self)))
+        return found.tokens, found.lengths
+
+    def settled(self, search: Search[Any]) -> Search[Any]:
+        return search.settled(self.config, self.ranking.beam if self.ranking else 1)
+
+    @property
+    def recordable(self) -> bool:
+        """Whether every layer is a native kernel, so that a `Recording` can hold them."""
+        return self.quantised and choose(self.embedding.device) == "native"
 
     def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         self._check("source", source)
@@ -124,18 +137,21 @@ class GLAT(nn.Module):
         return self.architecture.loss(self, source, target, objective)
 
     @torch.no_grad()
-    def search(self, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
+    def search(self, source: Tensor, search: Search[Reranker]) -> Found:
         self._check("source", source)
-        return self.architecture.search(self, source, search)
+        return self.architecture.search(self, self.encode(source), search)
 
     @torch.no_grad()
-    def search_fixed(self, source: Tensor, rows: int) -> tuple[Tensor, ...]:
+    def search_fixed(
+        self, source: Tensor, rows: int, search: Search[Reranker]
+    ) -> tuple[Tensor, ...]:
         """One pass, with shapes that depend on no value, and `rows` positions in the decoder.
 
         Past its length a translation is undefined. So is one that does not end within `rows`,
-        which cannot happen with CTC if `rows` is enough for sources without padding.
+        which cannot happen with CTC if `rows` is enough for sources without padding. The
+        architecture's `concluded` takes the results.
         """
-        return self.architecture.search_fixed(self, source, rows)
+        return self.architecture.search_fixed(self, self.encode(source, fixed=True), rows, search)
 
     def encode(self, source: Tensor, fixed: bool = False) -> Source:
         ids, before = F.pad(source, (0, 1), value=self.end_id), len(self.config.prefix)
@@ -151,11 +167,11 @@ class GLAT(nn.Module):
         return Source(ids, encoded, memories, packing, sizes - (before + 1), before)
 
     def embed(self, ids: Tensor) -> Tensor:
-        return self.scale * F.embedding(ids.clamp(min=0), self.embedding)
+        return rows_at(self.embedding, ids, self.scale)
 
     def placed(self, x: Tensor, positions: Tensor) -> Tensor:
         """Packed inputs with their sinusoids, if the form has those."""
-        return x if self.sinusoids is None else x + F.embedding(positions, self.sinusoids)
+        return x if self.sinusoids is None else rows_at(self.sinusoids, positions, added=x)
 
     def decode(self, inputs: Tensor, rows: Packing, source: Source) -> Tensor:
         """From padded inputs to packed states. `rows` may hold several candidates for a source."""
@@ -172,6 +188,13 @@ class GLAT(nn.Module):
     def best(self, hidden: Tensor, rows: Packing, source: Source) -> Tensor:
         """The best id for each packed row, within any shortlist."""
         return self.vocabulary(hidden, self.embedding, rows, rows.for_each(source.ids))
+
+    def leaders(
+        self, hidden: Tensor, rows: Packing, source: Source | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each packed row's `k` best log-probabilities and ids. With no `source`, of all words."""
+        ids = None if source is None else rows.for_each(source.ids)
+        return self.vocabulary.leaders(hidden, self.embedding, rows, ids, k)
 
     def packing(self, lengths: Tensor) -> Packing:
         packing = Packing.of(lengths, self.embedding.device)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glat_fast.ops._common.lattice import before
 from glat_fast.ops._network.attention.layout import Spans
 
 PAD = -100
@@ -87,6 +88,12 @@ class Source(NamedTuple):
     def device_lengths(self) -> Tensor:
         """`lengths`, on the network's device."""
         return self.packing.lengths - (self.prefix + 1)
+
+    @property
+    def tokens(self) -> Tensor:
+        """The padded ids, without the prefix and the end."""
+        ids = self.ids[:, self.prefix : -1]
+        return ids.where(before(self.device_lengths, ids.shape[1]), PAD)
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

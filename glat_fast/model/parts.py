@@ -8,8 +8,10 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from glat_fast.errors import UserError
+from glat_fast.model import storage
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.network import GLAT
+from glat_fast.model.ranking import Ranking
 from glat_fast.model.storage import Weights
 from glat_fast.tokenizer import LANGUAGE_TAG, Tokenizer
 
@@ -20,13 +22,21 @@ class Parts:
     weights: Weights  # in fp32
     tokenizer: Tokenizer | None
     compact: bool = False  # whether the weights are int8 on the disk
+    ranking: Ranking | None = None
+
+    @classmethod
+    def of(cls, model: GLAT) -> "Parts":
+        if model.quantised:
+            raise UserError("a model that runs in int8 no longer has its weights: load it again")
+        weights = storage.expand({name: x.cpu() for name, x in model.state_dict().items()})
+        return cls(model.config, weights, model.tokenizer, ranking=model.ranking)
 
     def network(self) -> GLAT:
         """It takes these weights, without a copy. Raises RuntimeError if they do not fit."""
         with _Uninitialised():
             model = GLAT(self.config)
         model.load_state_dict(self.weights, assign=True)
-        model.tokenizer = self.tokenizer
+        model.tokenizer, model.ranking = self.tokenizer, self.ranking
         return model
 
     def check(self, origin: object) -> "Parts":

@@ -1,25 +1,25 @@
 """How to decode: one value, from the command line to the architecture."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from glat_fast.errors import UserError
+from glat_fast.model import archs
 from glat_fast.model.config import GLATConfig
 
 _Reranker = TypeVar("_Reranker")
 _Other = TypeVar("_Other")
 
-_MOST = {"lengths": 129, "iterations": 4096, "beam": 256}
-_LENGTHS_NEED = (
-    "several lengths and a reranker need a model that predicts the length "
-    "(glat, nat or mask-predict)"
-)
+MAX_BEAM, USUAL_BEAM = 256, 8
+_MOST = {"lengths": 129, "iterations": 4096, "beam": MAX_BEAM, "n_best": MAX_BEAM}
 _REFUSALS = {
-    "lengths": _LENGTHS_NEED,
-    "reranker": _LENGTHS_NEED,
-    "iterations": "iterations are for a mask-predict model",
-    "beam": "a beam is for an autoregressive model (at)",
+    "lengths": "several lengths need a model that predicts the length",
+    "reranker": "a reranker needs a one-pass model with several candidates",
+    "iterations": "iterations are for a model that decodes again and again",
+    "beam": "a beam is for an autoregressive or CTC model",
+    "n_best": "several hypotheses need a model that has several candidates, and scores them",
+    "scores": "scores need a model that gives a translation's probability",
 }
 
 
@@ -30,34 +30,56 @@ class Search(Generic[_Reranker]):
     lengths: int = 1
     reranker: _Reranker | None = None
     iterations: int | None = None
-    beam: int = 1
+    beam: int | None = None  # by default the model's own; see `settled`
+    n_best: int | None = None  # if given, translations come with their scores
 
     @property
-    def candidates(self) -> int:
-        """The rows that a sentence takes in the decoder."""
-        return self.lengths * self.beam
+    def width(self) -> int:
+        return self.beam or 1
+
+    @property
+    def kept(self) -> int:
+        """The candidates to hand back. Several may prove to be the same text, so that is all."""
+        return self.lengths * self.width if (self.n_best or 1) > 1 else 1
 
     def opened(self, open_reranker: Callable[[_Reranker], _Other]) -> "Search[_Other]":
         reranker = None if self.reranker is None else open_reranker(self.reranker)
-        return Search(**vars(self) | {"reranker": reranker})
+        return Search(**dict[str, Any](vars(self), reranker=reranker))
 
-    def check(self, config: GLATConfig) -> None:
-        for name, most in _MOST.items():
-            value = getattr(self, name)
-            if name == "iterations" and value is None:
-                continue
-            if not (isinstance(value, int) and 1 <= value <= most):
-                raise UserError(f"{name} must be an integer from 1 to {most}, not {value!r}")
-        for name, value in vars(self).items():
-            if value not in (None, 1) and name not in config.architecture.search_options:
-                raise UserError(f"{_REFUSALS[name]}, and this one is {config.arch}")
+    def settled(self, config: GLATConfig, default_beam: int) -> "Search[_Reranker]":
+        """Checked, and with what was left open made wide enough for what was asked."""
+        self._check(config)
+        options, wanted, search = config.architecture.search_options, self.n_best or 1, self
+        if "beam" in options and self.beam is None:
+            several = self.reranker is not None or wanted > 1
+            search = replace(self, beam=max(default_beam, wanted, USUAL_BEAM if several else 1))
+        elif "lengths" in options and self.lengths == 1:
+            search = replace(self, lengths=min(wanted, _MOST["lengths"]))
+        if wanted > (candidates := search.lengths * search.width):
+            raise UserError(f"n_best is {wanted}, but the search has only {candidates} candidates")
+        return search
 
     def identity(self, digest: Callable[[_Reranker], str]) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
         notes = {
             f" with {self.lengths} lengths": self.lengths > 1,
             f" with {self.iterations} iterations": self.iterations,
-            f" with a beam of {self.beam}": self.beam > 1,
+            f" with a beam of {self.beam}": self.width > 1,
+            f" with {self.n_best} scored": self.n_best,
         }
         ranked = "" if self.reranker is None else f" ranked by {digest(self.reranker)}"
         return "".join(note for note, holds in notes.items() if holds) + ranked
+
+    def _check(self, config: GLATConfig) -> None:
+        for name, most in _MOST.items():
+            value = getattr(self, name)
+            if value is None and name != "lengths":
+                continue
+            if not (isinstance(value, int) and 1 <= value <= most):
+                raise UserError(f"{name} must be an integer from 1 to {most}, not {value!r}")
+        asked = [name for name, value in vars(self).items() if value not in (None, 1)]
+        for name in asked + ["scores"] * (self.n_best is not None):
+            if name not in config.architecture.search_options:
+                *some, last = (a for a in archs.TABLE if name in archs.named(a).search_options)
+                takers = f"{', '.join(some)} or {last}" if some else last
+                raise UserError(f"{_REFUSALS[name]} ({takers}), and this one is {config.arch}")

@@ -48,6 +48,7 @@ class Vocabulary(nn.Module):
         self.bias = nn.Parameter(torch.zeros(rows)) if form.output_bias else None
         self.blank = random_rows(1, width) if form.own_blank else None
         common = bans = None
+        self._banned = len(config.suppressed)
         if config.shortlist:
             common = F.pad(torch.arange(config.shortlist), (0, writes_marker), value=self.marker)
             self.register_buffer("candidates", torch.full((rows, CANDIDATES), PAD))
@@ -82,6 +83,17 @@ class Vocabulary(nn.Module):
             return best
         blank = (hidden.float() * self.blank).sum(1) + (0 if words.bias is None else words.bias[-1])
         return torch.where(blank > words.logit(hidden, best), self.marker, best)
+
+    def leaders(
+        self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's `k` best ids, as from `ops.linear_topk`. Only int8 keeps to a shortlist here."""
+        weight, bias = self.with_blank(self.projection(embedding)).rows(slice(self.size))
+        log_probs, ids = ops.linear_topk(hidden, weight, min(k + self._banned, self.size), bias)
+        if self.bans is None:
+            return log_probs, ids
+        log_probs, places = (log_probs + self.bans[ids]).topk(min(k, self.size))
+        return log_probs, ids.gather(1, places)
 
     def own(self, source: Tensor) -> Tensor:
         """[B, slots]: each sentence's candidates. The marker has none, and stands for padding."""

@@ -4,6 +4,7 @@ import torch
 
 from glat_fast.ops._common import backends
 from glat_fast.ops.ctc_align import ctc_align
+from glat_fast.ops.ctc_beam_search import ctc_beam_search
 from glat_fast.ops.ctc_collapse import ctc_collapse
 from glat_fast.ops.ctc_loss import ctc_loss
 from glat_fast.ops.edit_distance import edit_distance
@@ -15,10 +16,13 @@ from glat_fast.ops.linear_cross_entropy import linear_cross_entropy
 from glat_fast.ops.linear_ctc_align import linear_ctc_align
 from glat_fast.ops.linear_ctc_loss import linear_ctc_loss
 from glat_fast.ops.linear_max import linear_max
+from glat_fast.ops.ngram_lm import NGramLM
 from glat_fast.ops.replace_embeddings import replace_embeddings
 
 __all__ = [
+    "NGramLM",
     "ctc_align",
+    "ctc_beam_search",
     "ctc_collapse",
     "ctc_loss",
     "edit_distance",
@@ -33,7 +37,7 @@ __all__ = [
     "replace_embeddings",
     "resolve_backend",
 ]
-_NAMES = [name for name in __all__ if name != "resolve_backend"]
+_NAMES = [name for name in __all__ if name not in ("NGramLM", "ctc_beam_search", "resolve_backend")]
 
 
 def resolve_backend(op: str, device: torch.device | str) -> str:

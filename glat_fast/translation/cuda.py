@@ -1,8 +1,10 @@
 """CUDA's streams, graphs and pinned memory, as translation uses them."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +13,22 @@ Outputs = tuple[Tensor, ...]
 Replay = Callable[[], Outputs]
 
 _capturing = threading.Lock()  # torch allows one capture in a process
+_queues: dict[torch.device, "CudaQueue"] = {}
+
+
+class Holder(Protocol):
+    graphs: Any  # a mapping, whose values hold its replays
+
+
+def queue_of(device: torch.device) -> "CudaQueue":
+    """The one queue of a device, which all its translators share.
+
+    torch deals streams out of a small pool, so queues of their own would soon share some unawares.
+    """
+    with _capturing:
+        if device not in _queues:
+            _queues[device] = CudaQueue(device)
+        return _queues[device]
 
 
 class CudaQueue:
@@ -23,16 +41,23 @@ class CudaQueue:
     def __init__(self, device: torch.device) -> None:
         self._compute, self._up, self._down = (torch.cuda.Stream(device) for _ in range(3))
         # Nothing else runs on this one, so that its cuBLAS workspace lies in the graphs' pool. A
-        # dropped graph frees that workspace, which the others go on using.
-        self._capture = torch.cuda.Stream(device)
-        self._device = self._compute.device
-        self._compute.wait_stream(torch.cuda.current_stream(device))  # for the weights
+        # dropped graph frees that workspace, which the others go on using. Its priority takes it
+        # from another pool than the one that deals a program's ordinary streams.
+        self._capture = torch.cuda.Stream(device, priority=-1)
+        self._device, self._lock = self._compute.device, threading.Lock()
+        self._holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self._last: torch.cuda.CUDAGraph | None = None  # keeps the pool alive
+
+    def enlist(self, holder: Holder) -> None:
+        """Call it once the holder's weights are on their way to the device."""
+        with self._lock:
+            self._holders.add(holder)
+            self._compute.wait_stream(torch.cuda.current_stream(self._device))
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """The block in which to upload, compute and download."""
-        with torch.cuda.device(self._device), torch.cuda.stream(self._compute):
+        """The block in which to upload, compute and download. It takes one thread at a time."""
+        with self._lock, torch.cuda.device(self._device), torch.cuda.stream(self._compute):
             yield
 
     def upload(self, host: Tensor) -> Tensor:
@@ -62,7 +87,12 @@ class CudaQueue:
     def capture(self, work: Callable[[], Outputs]) -> Replay:
         work()  # cuBLAS sets itself up for each thread, which a capture cannot hold
         graph, pool = torch.cuda.CUDAGraph(), self._last.pool() if self._last else None
-        with _capturing, torch.cuda.graph(graph, pool, self._capture, "thread_local"):
+        # A capture that fails leaves its stream current: the outer block puts ours back.
+        with (
+            _capturing,
+            torch.cuda.stream(self._compute),
+            torch.cuda.graph(graph, pool, self._capture, "thread_local"),
+        ):
             outputs = work()
         self._last = graph
 
@@ -75,8 +105,14 @@ class CudaQueue:
     def drain(self) -> None:
         self._compute.synchronize()
 
-    def release(self) -> None:
-        """Give the pool back, once the caller has dropped its replays."""
-        self._last = None
-        with _capturing:
-            torch.cuda.empty_cache()
+    def release(self) -> bool:
+        """Drop every holder's graphs, and give their pool back. Says whether there were any."""
+        with self._lock:
+            held = self._last is not None
+            self.drain()
+            for holder in self._holders:
+                holder.graphs.clear()
+            self._last = None
+            with _capturing:
+                torch.cuda.empty_cache()
+        return held

@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 
+from glat_fast.documents.draft import Drafter
 from glat_fast.documents.handling import Handling
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_precision
-from glat_fast.model.archs.autoregressive import LENGTH_MARGIN
+from glat_fast.model.archs.stepping import LENGTH_MARGIN
 from glat_fast.model.pretrained.t5 import listed_prefix
 from glat_fast.translation.engine import Engine
 from glat_fast.translation.plan import pretrained_identity
-from glat_fast.translation.protocols import Pending, Sources, Translated
+from glat_fast.translation.protocols import Pending, Translated
+from glat_fast.translation.ragged import Ragged
 
 MAX_POSITIONS = 512
 LENGTH_RATIO = 3  # above our own, since its pieces may suit one language better than the other
@@ -43,7 +46,8 @@ class HubPlan:
         dtype = PRECISIONS[resolve_precision(self.precision, device)]
         teacher = _Teacher(*_load(self.name, dtype), device, self.prefix, self.beam)
         default = None if device.type == "cpu" else GPU_BATCH_TOKENS
-        return Engine(teacher, teacher, self.batch_tokens or default, self.handling)
+        drafter = Drafter(self.handling, None, teacher)
+        return Engine(teacher, teacher, drafter, self.batch_tokens or default)
 
     def window_lines(self, device: torch.device) -> int:
         return CPU_WINDOW_LINES if device.type == "cpu" else GPU_WINDOW_LINES
@@ -74,7 +78,8 @@ class _Teacher:
 
     asynchronous = False
     thread_tokens = 1024
-    language: str | None = None
+    n_best: int | None = None
+    kept = 1
 
     def __init__(
         self, model: Any, tokenizer: Any, device: torch.device, prefix: str | None, beam: int
@@ -92,24 +97,33 @@ class _Teacher:
         if self.max_source < 1:
             raise UserError("--prefix leaves no room for a sentence")
 
-    def encode(self, lines: list[str]) -> Sources:
+    def encode(self, lines: list[str]) -> list[list[int]]:
         return self._tokenizer(lines, add_special_tokens=False).input_ids if lines else []
 
-    def decode(self, rows: Sources) -> list[str]:
+    def decode(self, rows: list[list[int]]) -> list[str]:
         texts = self._tokenizer.batch_decode(rows, skip_special_tokens=True)
         return [" ".join(text.split()) for text in texts]
+
+    def encode_flat(self, lines: list[str]) -> Ragged:
+        return Ragged.of(self.encode(lines))
+
+    def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
+        return self.decode(tokens.tolist())
 
     def cost(self, tokens: int) -> int:
         return (len(self._before) + tokens + len(self._after)) * self._beam
 
-    def start(self, sources: Sources, budget: int) -> Pending:
-        rows = [self._before + ids + self._after for ids in sources]
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        rows = [self._before + ids[ids >= 0].tolist() + self._after for ids in source]
         batch = self._tokenizer.pad({"input_ids": rows}, return_tensors="pt").to(self.device)
-        most = min(self._positions - 1, LENGTH_RATIO * max(map(len, sources)) + LENGTH_MARGIN)
+        most = min(self._positions - 1, LENGTH_RATIO * source.shape[1] + LENGTH_MARGIN)
         ids = self._model.generate(
             **batch, num_beams=self._beam, do_sample=False, max_new_tokens=most
         )
-        return lambda: Translated(ids.tolist())
+        return lambda: Translated(ids.cpu().numpy(), np.full(len(ids), ids.shape[1]))
+
+    def written_by(self, path: np.ndarray, tokens: int) -> int:
+        raise ValueError("transformers gives no paths")
 
     def release(self) -> bool:
         return False

@@ -1,6 +1,6 @@
 """A model with the options to run it under, in a form that a worker process can be sent."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -39,10 +39,12 @@ class Plan:
     def identity(self) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
         if loading.own_folder(self.model) is None:
-            return pretrained_identity(str(self.model), self.prefix, self.search.beam)
+            scored = replace(self.search, beam=None).identity(loading.digest)
+            return pretrained_identity(str(self.model), self.prefix, self.search.width) + scored
         notes = "" if self.shortlist else " without a shortlist"
         notes += "" if self.prefix is None else f" with the prefix {self.prefix!r}"
-        return loading.digest(self.model) + notes + self.search.identity(loading.digest)
+        search = self.search.settled(*loading.search_limits(self.model))
+        return loading.digest(self.model) + notes + search.identity(loading.digest)
 
 
 def pretrained_identity(name: str, prefix: str | None, beam: int) -> str:

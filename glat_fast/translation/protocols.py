@@ -3,38 +3,52 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 
-Sources = list[list[int]]
+from glat_fast.translation.ragged import Ragged
 
 
 class Translated(NamedTuple):
-    ids: Sources
-    # If the model can tell: for a row and n, how many of its ids stand for n source tokens.
-    written_by: Callable[[int, int], int] | None = None
+    """A batch's `Found`, on the host."""
+
+    tokens: np.ndarray
+    lengths: np.ndarray
+    paths: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    merits: np.ndarray | None = None
 
 
 Pending = Callable[[], Translated]  # waits for a batch
 
 
 class Codec(Protocol):
-    def encode(self, lines: list[str]) -> Sources: ...
+    def encode(self, lines: list[str]) -> list[list[int]]: ...
 
-    def decode(self, rows: Sources) -> list[str]:
+    def decode(self, rows: list[list[int]]) -> list[str]:
         """One line for each row, with no line break in it."""
+
+    def encode_flat(self, lines: list[str]) -> Ragged: ...
+
+    def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]: ...
 
 
 class Running(Protocol):
     asynchronous: bool  # whether `start` returns before the batch is done
     device: torch.device
-    language: str | None  # of the source
     max_source: int
     thread_tokens: int  # what each CPU thread adds to the default batch
+    n_best: int | None  # if given, a line's answer is so many hypotheses
+    kept: int  # the candidates for each source
 
     def cost(self, tokens: int) -> int:
         """The positions that a source of this length takes in a batch."""
 
-    def start(self, sources: Sources, budget: int) -> Pending: ...
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        """`source` holds padded ids."""
+
+    def written_by(self, path: np.ndarray, tokens: int) -> int:
+        """As `Architecture.written_by`, for a runner that gives paths."""
 
     def release(self) -> bool:
         """Give back the memory that is kept between batches, and say whether there was any."""

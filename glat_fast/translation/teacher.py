@@ -31,7 +31,7 @@ def plan_for(
             prefix=prefix,
             precision=precision,
             batch_tokens=batch_tokens,
-            beam=search.beam,
+            beam=search.width,
             handling=handling,
         )
     return Plan(

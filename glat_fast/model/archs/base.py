@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from glat_fast.model.config import GLATConfig
+from glat_fast.model.found import Found
 from glat_fast.model.objective import Objective, Sums
+from glat_fast.model.packing import Source
 from glat_fast.model.search import Search
 
 if TYPE_CHECKING:
@@ -19,13 +21,16 @@ GLANCING_SETTINGS = ("glance_start", "glance_until", "distance", "glance_count",
 
 
 class Architecture(ABC):
-    """It has no state. Sources and targets are padded ids, as `GLAT` takes them."""
+    """It has no state. A loss takes padded ids, and a search the encoded source."""
 
     causal = False  # whether a position of the decoder sees only earlier ones
     glances = False
     one_pass = False  # if so it has `search_fixed`, which a CUDA graph can hold
     upsamples = False
-    search_options: tuple[str, ...] = ()  # the fields of Search that it takes
+    # Whether, for one sentence in int8, only native kernels read a value. A recording can then hold
+    # its whole search, unless that has a reranker.
+    recordable = False
+    search_options: tuple[str, ...] = ()  # the fields of Search that it takes, and "scores"
     validation_search: Search[Any] = Search()
     teacher_search: Search[Any] = Search()
 
@@ -52,11 +57,25 @@ class Architecture(ABC):
     def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums: ...
 
     @abstractmethod
-    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
-        """Padded translations and their lengths; and any paths, for `written_by`."""
+    def search(self, net: GLAT, source: Source, search: Search[Reranker]) -> Found:
+        """`search.kept` candidates for each source, with scores if `search.n_best` is given."""
 
-    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, ...]:
+    def search_fixed(
+        self, net: GLAT, source: Source, rows: int, search: Search[Reranker]
+    ) -> tuple[Tensor, ...]:
+        """The device's share of a search with one decoder row for each source, and no scores.
+
+        Each result has a row for each source, and the second holds lengths.
+        """
         raise ValueError(f"{net.config.arch} does not translate in one pass")
+
+    def concluded(self, net: GLAT, results: tuple[Tensor, ...], search: Search[Reranker]) -> Found:
+        """The host's share, after `search_fixed`."""
+        return Found(*results)
+
+    def decoder_rows(self, search: Search[Any]) -> int:
+        """For each source, in this model or its reranker."""
+        return search.lengths * search.width
 
     def written_by(self, config: GLATConfig, path: list[int], tokens: int) -> int:
         """How many tokens of a translation stand for the first `tokens` of its source."""

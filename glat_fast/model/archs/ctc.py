@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from glat_fast import ops
 from glat_fast.model import bigrams
 from glat_fast.model.archs.base import GLANCING_SETTINGS, Architecture
 from glat_fast.model.config import GLATConfig
+from glat_fast.model.found import Found
 from glat_fast.model.glancing import Comparison, glance
 from glat_fast.model.objective import Objective, Sums
 from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from glat_fast.model.network import GLAT
     from glat_fast.model.reranker import Reranker
 
+LEADERS = 8  # of each frame's ids: those that a beam may write
 CTC_SHARE = 0.05  # of CTC's loss for a token, beside the bigram loss: it keeps the words in order
 
 
@@ -44,7 +46,8 @@ class _Task(NamedTuple):
 
 
 class CTC(Architecture):
-    one_pass = upsamples = True
+    one_pass = upsamples = recordable = True
+    search_options = ("beam", "reranker", "n_best", "scores")
     settings: tuple[str, ...] = ("copy", "upsampling", "loss", "bigram_from", "softmax_pieces")
     default_copy = "soft"
     default_label_smoothing = 0.0
@@ -67,15 +70,41 @@ class CTC(Architecture):
         hidden = net.decode(inputs, rows, context)
         return Sums.of(_loss(net, hidden, rows, task, objective), task.lengths.sum(), counts)
 
-    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, ...]:
-        context = net.encode(source)
-        return _greedy(net, context, net.packing(net.config.positions(context.lengths)))
+    def search(self, net: GLAT, source: Source, search: Search[Reranker]) -> Found:
+        rows = net.packing(net.config.positions(source.lengths))
+        found = self.concluded(net, decoded(net, source, rows, search), search)
+        if search.reranker is None or search.width == 1:
+            return found
+        assert found.scores is not None
+        merits = search.reranker.scores(source.tokens, found.tokens).to(found.scores)
+        merits = merits.where(found.scores > -torch.inf, -torch.inf)
+        return found.best(len(source.ids), search.kept, merits)
 
-    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, ...]:
-        context, config = net.encode(source, fixed=True), net.config
-        longest = min(config.positions(source.shape[1]), config.max_positions)
-        fitted = Packing.fitted(config.positions(context.lengths), longest, rows)
-        return _greedy(net, context, fitted)
+    def search_fixed(
+        self, net: GLAT, source: Source, rows: int, search: Search[Reranker]
+    ) -> tuple[Tensor, ...]:
+        config = net.config
+        longest = min(
+            config.positions(source.ids.shape[1] - source.prefix - 1), config.max_positions
+        )
+        fitted = Packing.fitted(config.positions(source.lengths), longest, rows)
+        return decoded(net, source, fitted, search)
+
+    def concluded(self, net: GLAT, results: tuple[Tensor, ...], search: Search[Reranker]) -> Found:
+        if not _scoring(search):
+            return Found(*results)
+        log_probs, lengths, ids = results
+        options: dict[str, Any] = {"beam": search.width}
+        if (ranking := net.ranking) is not None and search.width > 1:
+            options = vars(ranking) | options
+        n_best = search.kept if search.reranker is None else search.width
+        tokens, sizes, scores = ops.ctc_beam_search(
+            log_probs, ids, lengths, blank=net.marker, pad_id=PAD, n_best=n_best, **options
+        )
+        return Found(tokens.flatten(0, 1), sizes.flatten(), ids[..., 0], scores.flatten())
+
+    def decoder_rows(self, search: Search[Any]) -> int:
+        return 1 if search.reranker is None else search.width
 
     def written_by(self, config: GLATConfig, path: list[int], tokens: int) -> int:
         runs = itertools.groupby(path[: round(tokens * config.upsampling)])
@@ -87,8 +116,18 @@ class GlancingCTC(CTC):
     settings = (*CTC.settings, *GLANCING_SETTINGS, "reveal")
 
 
-def _greedy(net: GLAT, source: Source, rows: Packing) -> tuple[Tensor, ...]:
+def _scoring(search: Search[Reranker]) -> bool:
+    return search.width > 1 or search.n_best is not None
+
+
+def decoded(
+    net: GLAT, source: Source, rows: Packing, search: Search[Reranker]
+) -> tuple[Tensor, ...]:
+    """The greedy tokens, their lengths and the path; or else what a beam reads."""
     hidden = net.decode(net.copier(source, rows), rows, source)
+    if _scoring(search):
+        log_probs, ids = net.leaders(hidden, rows, source, LEADERS if search.width > 1 else 1)
+        return rows.pad(log_probs), rows.lengths, rows.pad(ids, PAD)
     path = rows.pad(net.best(hidden, rows, source), PAD)
     return *ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD), path
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from glat_fast import ops
 from glat_fast.model.archs.base import GLANCING_SETTINGS, Architecture
 from glat_fast.model.config import GLATConfig
+from glat_fast.model.found import Found
 from glat_fast.model.glancing import Comparison, glance
 from glat_fast.model.objective import Counts, Objective, Sums, cross_entropy
 from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
@@ -25,7 +26,7 @@ MAX_LENGTH_GAP = 64  # the length token classifies the target's length less the 
 
 class LengthFirst(Architecture):
     one_pass = True
-    search_options: tuple[str, ...] = ("lengths", "reranker")
+    search_options: tuple[str, ...] = ("lengths", "reranker", "n_best", "scores")
     settings: tuple[str, ...] = ("copy",)
     default_copy = "soft"
 
@@ -61,34 +62,36 @@ class LengthFirst(Architecture):
 
         return glance(net, inputs, rows, source, objective, compare)
 
-    def search(self, net: GLAT, source: Tensor, search: Search[Reranker]) -> tuple[Tensor, Tensor]:
-        context = net.encode(source)
-        if self.one_pass and search.lengths == 1:
-            rows = net.packing(self.sizes(net, context))
-            return _best_words(net, context, rows), rows.lengths
-
+    def search(self, net: GLAT, source: Source, search: Search[Reranker]) -> Found:
         reranker = search.reranker if search.lengths > 1 else None
-        readers = [net] if reranker is None else [net, reranker.model]
-        longest = min(reader.config.max_target for reader in readers)
-        rows = likeliest_lengths(net, context, search.lengths, longest)
-        if reranker is None:
-            words, log_probs = self.scored_words(net, context, rows, search)
-            scores = log_probs.sum(1) / rows.lengths
+        if self.one_pass and search.lengths == 1:
+            rows = net.packing(self.sizes(net, source))
         else:
-            if self.one_pass:
-                words = _best_words(net, context, rows)
-            else:
-                words, _ = self.scored_words(net, context, rows, search)
-            scores = send(reranker.scores(source, words), words.device)
-        choice = scores.view(len(source), -1).argmax(1, keepdim=True)
-        words = words.unflatten(0, (len(source), -1)).take_along_dim(choice[..., None], 1)[:, 0]
-        return words, rows.lengths.view(len(source), -1).gather(1, choice)[:, 0]
+            readers = [net] if reranker is None else [net, reranker.model]
+            longest = min(reader.config.max_target for reader in readers)
+            rows = likeliest_lengths(net, source, search.lengths, longest)
+        if self.one_pass and (search.lengths == 1 or reranker is not None):
+            words, log_probs = _best_words(net, source, rows, scored=search.n_best is not None)
+        else:
+            words, log_probs = self.scored_words(net, source, rows, search)
+        found = Found(words, rows.lengths)
+        if log_probs is not None:
+            found = found._replace(scores=log_probs.sum(1) + _length_log_probs(net, source, rows))
+        if reranker is not None:
+            merits = send(reranker.scores(source.tokens, words), words.device)
+        elif search.lengths > 1 and log_probs is not None:
+            merits = log_probs.sum(1) / rows.lengths
+        else:
+            return found
+        return found.best(len(source.ids), search.kept, merits)
 
-    def search_fixed(self, net: GLAT, source: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-        context = net.encode(source, fixed=True)
-        longest = min(source.shape[1] + MAX_LENGTH_GAP, net.config.max_positions)
-        fitted = Packing.fitted(self.sizes(net, context), longest, rows)
-        return _best_words(net, context, fitted), fitted.lengths
+    def search_fixed(
+        self, net: GLAT, source: Source, rows: int, search: Search[Reranker]
+    ) -> tuple[Tensor, ...]:
+        tokens = source.ids.shape[1] - source.prefix - 1
+        longest = min(tokens + MAX_LENGTH_GAP, net.config.max_positions)
+        fitted = Packing.fitted(self.sizes(net, source), longest, rows)
+        return _best_words(net, source, fitted, scored=False)[0], fitted.lengths
 
     def sizes(self, net: GLAT, source: Source) -> Tensor:
         """Each sentence's likeliest length."""
@@ -126,6 +129,20 @@ def scored_pass(net: GLAT, inputs: Tensor, source: Source, rows: Packing) -> tup
     return rows.pad(ids, PAD), rows.pad(log_probs)
 
 
-def _best_words(net: GLAT, source: Source, rows: Packing) -> Tensor:
+def _best_words(
+    net: GLAT, source: Source, rows: Packing, scored: bool
+) -> tuple[Tensor, Tensor | None]:
+    """As `scored_pass`, but within any shortlist."""
     hidden = net.decode(net.copier(source, rows), rows, source)
-    return rows.pad(net.best(hidden, rows, source), PAD)
+    ids = net.best(hidden, rows, source)
+    if not scored:
+        return rows.pad(ids, PAD), None
+    weight, bias = net.projection(searching=True).rows(slice(net.marker))
+    losses = ops.linear_cross_entropy(hidden, weight, ids, bias=bias, reduction="none")
+    return rows.pad(ids, PAD), rows.pad(-losses)
+
+
+def _length_log_probs(net: GLAT, source: Source, rows: Packing) -> Tensor:
+    gaps = rows.lengths.view(len(source.ids), -1) - source.device_lengths[:, None]
+    classes = gaps.clamp(-MAX_LENGTH_GAP, MAX_LENGTH_GAP) + MAX_LENGTH_GAP
+    return length_scores(net, source).log_softmax(1).gather(1, classes).flatten()

@@ -22,7 +22,7 @@ DEFAULT_ITERATIONS = 10
 
 class MaskPredict(LengthFirst):
     one_pass = False
-    search_options = (*LengthFirst.search_options, "iterations")
+    search_options = ("lengths", "reranker", "iterations")
     validation_search = Search(iterations=4)
     settings = ()
     default_copy = "uniform"

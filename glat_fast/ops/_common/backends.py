@@ -14,6 +14,7 @@ from glat_fast import _C  # after torch, so that both use torch's OpenMP runtime
 from glat_fast.errors import UserError
 
 NAMES = ("reference", "native", "triton", "cuda")
+LEAST_CAPABILITY = (8, 0)
 CUDA_OPS = (
     "ctc_align",
     "ctc_collapse",
@@ -50,8 +51,12 @@ def choose(device: torch.device, op: str = "") -> str:
 
     torch.compile traces this, and guards on what it reads.
     """
-    forced = getattr(_local, "forced", "") or os.environ.get("GLAT_FAST_BACKEND", "")
-    return _constant_choice(device, forced, op)
+    return _constant_choice(device, forced(), op)
+
+
+def forced() -> str:
+    """The backend that the user asked for, or "" if none."""
+    return getattr(_local, "forced", "") or os.environ.get("GLAT_FAST_BACKEND", "")
 
 
 def _constant_choice(device: torch.device, forced: str, op: str) -> str:
@@ -65,7 +70,7 @@ _constant_choice._dynamo_marked_constant = True  # type: ignore[attr-defined]
 @cache
 def _choice(device: torch.device, forced: str, op: str) -> str:
     if not forced and device.type == "cuda":
-        return _gpu_default()
+        return _gpu_default(device)
     if not forced:
         return "native" if device.type == "cpu" else "reference"
     _require(forced)
@@ -85,11 +90,18 @@ def _choice(device: torch.device, forced: str, op: str) -> str:
 
 
 @cache
-def _gpu_default() -> str:
-    if problem := triton_problem():
+def _gpu_default(device: torch.device) -> str:
+    if problem := triton_problem() or _too_old(device):
         warnings.warn(f"using the slow reference backend on the GPU: {problem}", stacklevel=2)
         return "reference"
     return "triton"
+
+
+def _too_old(device: torch.device) -> str:
+    """Earlier cards lack the registers and the instructions that the kernels are written for."""
+    if (capability := torch.cuda.get_device_capability(device)) >= LEAST_CAPABILITY:
+        return ""
+    return "its compute capability is {}.{}, and the kernels need 8.0 (Ampere)".format(*capability)
 
 
 def _require(name: str) -> None:

@@ -11,6 +11,7 @@ from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.random import draw_seed
 from glat_fast.ops._network.add_norm import reference
+from glat_fast.ops._network.recording import activations
 
 
 def add_norm(
@@ -32,6 +33,9 @@ def add_norm(
     rest = stream, bias, gain, shift, centred, epsilon, rate, seed
     if backend == "reference":
         return reference.add_norm(branch, *rest)
+    if not torch.is_grad_enabled():
+        total, normed = _add_norm(backend, branch.contiguous(), *rest)
+        return total, normed
     return _AddNorm.apply(branch.contiguous(), *rest, backend)
 
 
@@ -76,7 +80,10 @@ def _add_norm(
     rate: float,
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(branch, dtype=torch.float32), torch.empty_like(branch)
+    normed = activations(branch, *branch.shape)
+    if branch.dtype == torch.float32:
+        return activations(branch, *branch.shape), normed
+    return torch.empty_like(branch, dtype=torch.float32), normed
 
 
 @kernel

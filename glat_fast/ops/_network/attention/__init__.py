@@ -11,6 +11,7 @@ from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import widened
 from glat_fast.ops._network.attention import reference
 from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.recording import activations
 
 
 def attention(
@@ -106,7 +107,7 @@ def _attention(
     A scale of 0 stands for the default.
     """
     rows, width = x.shape[0], x.shape[1] // 3 if memory is None else x.shape[1]
-    return x.new_empty((rows, width)), x.new_empty((rows, heads), dtype=torch.float32)
+    return activations(x, rows, width), x.new_empty((rows, heads), dtype=torch.float32)
 
 
 @kernel

@@ -1,0 +1,3 @@
+from glat_fast import _C
+
+ctc_beam_search = _C.ctc_beam_search

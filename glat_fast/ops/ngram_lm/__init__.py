@@ -1,0 +1,56 @@
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glat_fast.ops._common import checks as check
+from glat_fast.ops.ngram_lm import arpa, kneser_ney
+from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
+from glat_fast.ops.ngram_lm.trie import Trie
+
+MAX_ORDER = 16
+
+
+class NGramLM:
+    """A back-off n-gram model over token ids, for `ctc_beam_search`. It lives on the CPU.
+
+    Make one with `from_arpa` or `estimate`. An id that it does not know is scored as <unk>.
+    """
+
+    def __init__(self, trie: Trie) -> None:
+        weights = np.pad([trie.log_probs, trie.backoffs], ((0, 0), (0, 1))).astype(np.float32)
+        self.tables = Tables(
+            *map(torch.from_numpy, (trie.by_id.astype("i4"), trie.links(), weights))
+        )
+
+    @classmethod
+    def from_arpa(cls, path: str | os.PathLike[str], pieces: Sequence[str]) -> "NGramLM":
+        """`pieces` holds the text of each id. The file may be gzipped."""
+        if isinstance(pieces, str) or not all(isinstance(piece, str) for piece in pieces):
+            raise TypeError("pieces must be a list of strings: the text of each id")
+        return cls(arpa.read(Path(path), pieces))
+
+    @classmethod
+    def estimate(
+        cls, sentences: Iterable[Sequence[int]], order: int = 4, *, max_ngrams: int | None = None
+    ) -> "NGramLM":
+        """Modified Kneser-Ney. Past `max_ngrams`, those that change the model least are dropped."""
+        if not 1 <= check.integer("order", order) <= MAX_ORDER:
+            raise ValueError(f"order must lie between 1 and {MAX_ORDER}, not {order}")
+        most = None if max_ngrams is None else check.integer("max_ngrams", max_ngrams)
+        return cls(kneser_ney.estimate(sentences, order, most))
+
+    def __len__(self) -> int:
+        """Its n-grams, of every order."""
+        return self.tables.links.shape[1] - 2
+
+    def score(self, ids: Iterable[int]) -> float:
+        """The natural log of a sentence's probability, its end included."""
+        state, total = FIRST_STATE, 0.0
+        for token in (*ids, None):
+            log_prob, state = self.tables.step(state, token)
+            total += log_prob
+        return total

@@ -1,0 +1,36 @@
+"""What the kernel reads of an n-gram model, and the same look-up in Python."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from glat_fast.ops.ngram_lm.trie import END, START, UNKNOWN, Trie
+
+FIRST_STATE = 1 + START
+
+
+class Tables(NamedTuple):
+    by_id: Tensor
+    links: Tensor  # as Trie.links
+    weights: Tensor  # [2, nodes + 1]: log-probabilities and back-offs
+
+    def step(self, state: int, token: int | None) -> tuple[float, int]:
+        """The log-probability of a token, or of the end for None, and the state after it."""
+        (words, children, suffixes), (log_probs, backoffs) = (
+            self.links.numpy(),
+            self.weights.numpy(),
+        )
+        word, total = END if token is None else UNKNOWN, 0.0
+        if token is not None and 0 <= token < len(self.by_id):
+            word = int(self.by_id[token])
+        while True:
+            begin, end = children[state : state + 2]
+            if (at := begin + words[begin:end].searchsorted(word)) < end and words[at] == word:
+                return total + float(log_probs[at]), int(at)
+            state, total = suffixes[state], total + float(backoffs[state])
+
+    def trie(self) -> Trie:
+        words, children, _ = self.links.numpy()
+        parents = np.append(0, np.arange(len(words) - 1).repeat(np.diff(children)))
+        return Trie(self.by_id.numpy(), parents, words[:-1], *self.weights.numpy()[:, :-1])

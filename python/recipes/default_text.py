@@ -1,0 +1,66 @@
+"""Prepares the text that the bundled model trains on. Its card has the commands that follow.
+
+    python python/recipes/default_text.py news.en news.de tatoeba.en tatoeba.de text
+
+`news.de` is the teacher's translation of `news.en`, and the Tatoeba pairs are real.
+"""
+
+import random
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from glat_fast.reading import pairs
+
+Pair = tuple[str, str]
+
+UNKNOWN = "⁇"  # what SentencePiece writes for a character that the teacher cannot spell
+WITH_STAND_INS, AS_MARKS = 0.06, 0.3  # shares of the pairs, and of those
+_NAME = re.compile(r"(?<![\w'’-])[A-Z][\w]+(?: [A-Z]\w+)*(?![\w'’-])")
+
+
+def with_stand_ins(pair: Pair, rng: random.Random) -> Pair | None:
+    """Names that the teacher copied become X1, X2 and so on, or are enclosed by two, as by tags."""
+    source, target = pair
+    theirs = _NAME.findall(target)
+    copied = [
+        n for n in _NAME.findall(source) if n in theirs and f"{source} {target}".count(n) == 2
+    ]
+    if not copied:
+        return None
+    chosen, number = set(rng.sample(copied, min(len(copied), rng.randint(1, 4)))), 1
+    for name in filter(chosen.__contains__, copied):
+        marked = rng.random() < AS_MARKS
+        shown = f"X{number} {name} X{number + 1}" if marked else f"X{number}"
+        source, target = source.replace(name, shown), target.replace(name, shown)
+        number += 1 + marked
+    return source, target
+
+
+def write(rows: list[Pair], stem: Path) -> None:
+    for suffix, lines in zip((".en", ".de"), zip(*rows, strict=True), strict=True):
+        stem.with_suffix(suffix).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+def main(
+    news_source: Path,
+    news_target: Path,
+    tatoeba_source: Path,
+    tatoeba_target: Path,
+    out: Path,
+    everyday: Annotated[int, typer.Option(help="How many of Tatoeba's pairs.")] = 60_000,
+    seed: int = 0,
+) -> None:
+    rng = random.Random(seed)
+    news = [pair for pair in pairs(news_source, news_target, "utf-8") if UNKNOWN not in pair[1]]
+    changed = [new for pair in news if (new := with_stand_ins(pair, rng))]
+    news += rng.sample(changed, min(len(changed), round(WITH_STAND_INS * len(news))))
+    out.mkdir(parents=True, exist_ok=True)
+    write(news, out / "news")
+    write(rng.sample([*pairs(tatoeba_source, tatoeba_target, "utf-8")], everyday), out / "everyday")
+
+
+if __name__ == "__main__":
+    typer.run(main)
