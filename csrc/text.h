@@ -1,9 +1,9 @@
-// Text to ids and back, with no Python object for a token. SentencePiece still cuts every word: these
-// only remember what it said. Neither class touches Python, so both run without the GIL.
+// Text to ids and back, with no Python object for a token. SentencePiece still cuts every word:
+// these only remember what it said. Neither class touches Python, so both run without the GIL.
 #pragma once
 
-#include <cstdint>
 #include <algorithm>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +24,8 @@ class WordCache {
 
   std::vector<std::string_view> unknown() const {
     std::vector<std::string_view> words;
-    for (size_t n = piece_ends_.size() - 1; n + 1 < text_ends_.size(); ++n) words.push_back(word(n));
+    for (size_t n = piece_ends_.size() - 1; n + 1 < text_ends_.size(); ++n)
+      words.push_back(word(n));
     return words;
   }
 

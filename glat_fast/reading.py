@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 16
-# A pipe that stays empty is waiting for an answer. The more it has sent since the last, the likelier
-# it is a program between two bursts, such as bzcat, and the longer it is given.
+# A pipe that stays empty is waiting for an answer. The more it has sent since the last, the
+# likelier it is a program between two bursts, such as bzcat, and the longer it is given.
 LEAST_PAUSE, MOST_PAUSE, PAUSE_FOR_A_BYTE = 0.002, 0.25, 1e-5  # in seconds
 
 Check = Callable[[str], object]  # raises a UserError for a bad line

@@ -45,7 +45,7 @@ class Drafter:
 
 
 class Draft:
-    """A plain line is its own sentence, and costs no object. Those come first, and then the rest."""
+    """A plain line is its own sentence, and costs no object. Those come before the rest."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Draft:
         found: list[Record] | None,
         guarding: Alphabet | None,
     ) -> None:
-        """`cut` has the parts of each line that is not plain. With `guarding`, numbers are mended."""
+        """`cut` has the parts of each line that is not plain. `guarding` mends numbers."""
         self._cut, self._records, self._guarding, self.lines = cut, found, guarding, len(texts)
         self.owners = [index for index in range(len(texts)) if index not in cut]  # of each sentence
         self._plain = [texts[index] for index in self.owners]

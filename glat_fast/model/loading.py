@@ -35,7 +35,7 @@ def digest(name: Name) -> str:
 
 
 def search_limits(name: Name) -> tuple[GLATConfig, int]:
-    """Of a model in our own folder: its config and its default beam, without reading its weights."""
+    """Of a model in our own folder: its config and its default beam, without its weights."""
     path = own_folder(name)
     assert path is not None
     described = folder.read_config(path)

@@ -87,7 +87,7 @@ class Vocabulary(nn.Module):
     def leaders(
         self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor | None, k: int
     ) -> tuple[Tensor, Tensor]:
-        """Each row's `k` best ids, as from `ops.linear_topk`. Only int8 keeps to a shortlist here."""
+        """Each row's `k` best ids, as from `ops.linear_topk`. Only int8 keeps to a shortlist."""
         weight, bias = self.with_blank(self.projection(embedding)).rows(slice(self.size))
         log_probs, ids = ops.linear_topk(hidden, weight, min(k + self._banned, self.size), bias)
         if self.bans is None:

@@ -12,6 +12,8 @@ class Hypothesis(NamedTuple):
     text: str
     score: float  # a natural log-probability
 
+
+def json_line(hypotheses: list[Hypothesis]) -> str:
     return records.as_json({"hypotheses": [one._asdict() for one in hypotheses]})
 
 
@@ -20,8 +22,8 @@ def best_choices(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each rank up to `count`: every piece's candidate, and whether each line has that rank.
 
-    `merits` is [pieces, candidates], best first, and `texts` the same in one list. `owners` has each
-    piece's line. A line's merit is the sum of its pieces'.
+    `merits` is [pieces, candidates], best first, and `texts` the same in one list. `owners` has
+    each piece's line. A line's merit is the sum of its pieces'.
     """
     pieces, kept = merits.shape
     choices, possible = np.zeros((count, pieces), np.int64), np.zeros((count, lines), bool)

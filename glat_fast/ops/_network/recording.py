@@ -1,8 +1,8 @@
 """Runs the network's native kernels again in one call, with no Python between them.
 
-A recording holds the launches that a piece of code made, and the tensors that they point into. It is
-right for new values in those tensors only if no op of torch's read a value on the way. What follows
-from shapes alone, such as positions and offsets, may come from torch.
+A recording holds the launches that a piece of code made, and the tensors that they point into. It
+is right for new values in those tensors only if no op of torch's read a value on the way. What
+follows from shapes alone, such as positions and offsets, may come from torch.
 """
 
 import threading

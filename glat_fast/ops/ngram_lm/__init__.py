@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops.ngram_lm import arpa, kneser_ney

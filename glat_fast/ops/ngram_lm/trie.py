@@ -17,7 +17,7 @@ class Trie(NamedTuple):
     backoffs: np.ndarray
 
     def links(self) -> np.ndarray:
-        """[3, nodes + 1]: words, first children and suffixes. Raises ValueError if it is no trie."""
+        """[3, nodes + 1]: words, first children and suffixes. A bad trie is a ValueError."""
         nodes, parents = len(self.parents), self.parents.astype(np.int64)
         children = 1 + np.concatenate([[0], np.bincount(parents[1:], minlength=nodes).cumsum()])
         size = int(children[1]) - 1  # of the vocabulary

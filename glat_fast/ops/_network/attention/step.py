@@ -24,7 +24,7 @@ def step_attention(
 ) -> Tensor:
     """As `attention`, with any bias anchored at a row's last key.
 
-    If `x` is [rows, 3D], all counts are equal, and its keys and values are first stored as the last.
+    If `x` is [rows, 3D], all counts are equal, and its keys and values are stored as the last.
     """
     width = memory.shape[1] // 2
     if choose(x.device) == "native":
