@@ -97,19 +97,18 @@ void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths
 }
 
 void bigram_match(py::handle log_probs, py::handle repeats, py::handle targets,
-                  py::handle input_lengths, py::handle target_lengths, py::handle match,
-                  py::handle written, py::handle grad) {
-  const Lattice l = view_lattice(log_probs, targets, input_lengths, target_lengths, 0, 1, true);
-  check_range(l.input_lengths, l.batch, 0, l.frames, "input_lengths");
-  check_range(l.target_lengths, l.batch, 0, l.max_targets, "target_lengths");
+                  py::handle input_lengths, py::handle target_lengths, int64_t blank, int64_t vocab,
+                  py::handle sums, py::handle grad, py::handle size_grad) {
+  const Lattice l =
+      checked_lattice(log_probs, targets, input_lengths, target_lengths, blank, vocab, true);
   const auto table = [&](py::handle t) {
     return Tensor(t, "log_probs", {l.batch, l.frames, l.max_targets + 1}).floats();
   };
   launch(kernels().bigram_match,
          {l.batch, l.frames, l.max_targets, table(log_probs),
           Tensor(repeats, "repeats", {l.batch, l.frames}).floats(), l.targets, l.input_lengths,
-          l.target_lengths, Tensor(match, "match", {l.batch}).floats(),
-          Tensor(written, "written", {l.batch}).floats(), table(grad)});
+          l.target_lengths, Tensor(sums, "sums", {2, l.batch}).floats(), table(grad),
+          Tensor(size_grad, "size_grad", {2, l.batch, l.frames}).floats()});
 }
 
 }  // namespace

@@ -10,10 +10,13 @@ from glat_fast import ops
 
 OPS = ops._NAMES
 DIFFERENTIABLE = [
+    "ctc_bigram_loss",
     "ctc_loss",
     "glance",
     "linear_cross_entropy",
+    "linear_ctc_bigram_loss",
     "linear_ctc_loss",
+    "linear_gather",
     "replace_embeddings",
 ]
 
@@ -31,6 +34,9 @@ def arguments(op, batch=3, frames=8, dtype=torch.float32, device="cpu", width=16
     known = {
         "hidden": floats(batch, frames, width),
         "scores": floats(batch, frames, vocab),
+        "log_prob": (8 * floats(batch, frames, vocab)).log_softmax(2).detach().requires_grad_(),
+        "ids": targets.clamp(min=0),
+        "k": 3,
         "weight": floats(vocab, width),
         "bias": floats(vocab),
         "pred": pred,

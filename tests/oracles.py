@@ -1,6 +1,7 @@
 """CTC by brute force, and in fp64 by torch. Nothing here uses glat_fast."""
 
 import itertools
+from collections import Counter
 
 import torch
 import torch.nn.functional as F
@@ -69,3 +70,20 @@ def reduced(loss, target_lengths, reduction):
     if reduction == "mean":
         return (loss / target_lengths.clamp(min=1)).mean()
     return loss.sum() if reduction == "sum" else loss
+
+
+def bigram_loss_by_every_path(log_probs, targets, blank):
+    """`log_probs` has [T, V] for each row."""
+    matched = size = 0
+    for row, target in zip(log_probs, targets, strict=True):
+        (frames, vocab), expected, length = row.shape, Counter(), 0
+        for path in itertools.product(range(vocab), repeat=frames):
+            chance = row[range(frames), path].sum().exp()
+            words = collapse(path, blank)
+            length = length + chance * len(words)
+            for pair in itertools.pairwise(words):
+                expected[pair] = expected[pair] + chance
+        for pair, count in Counter(itertools.pairwise(target)).items():
+            matched = matched + min(expected[pair], count)
+        size = size + max(length - 1, 0) + max(len(target) - 1, 0)
+    return 1 - 2 * matched / size

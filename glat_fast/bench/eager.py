@@ -7,6 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glat_fast.ops._common.lattice import before
+
+# Probabilities stop at the exponential of this. Their products would otherwise be denormal numbers,
+# which are slow to multiply on a CPU.
+LOG_FLOOR = -25.0
+
 
 def glance_sample(pred: Tensor, target: Tensor, ratio: float, pad_id: int) -> tuple[Tensor, Tensor]:
     """Reveal each row's positions whose random key is below the row's k-th smallest."""
@@ -143,6 +149,62 @@ def linear_ctc_loss(
 ) -> Tensor:
     log_probs = F.linear(hidden, weight).log_softmax(-1, dtype=torch.float32)
     return ctc_loss(log_probs, targets, input_lengths, target_lengths, blank)
+
+
+def gathered_bigram_loss(
+    picked: Tensor, repeats: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor
+) -> Tensor:
+    """`picked` [B, T, 1 + S] has the blank's log-probability, and then each target's.
+
+    `repeats` [B, T] is the probability that a frame writes the word that the last one wrote.
+    """
+    live = before(input_lengths, picked.shape[1])
+    picked = picked.clamp(min=LOG_FLOOR)
+    probs = picked.exp() * live[..., None]
+    firsts, seconds = probs[..., 1:-1], probs[..., 2:]
+
+    # between[b, j, i] is the probability that every frame between i and a later j is blank.
+    through = picked[..., 0].cumsum(1)
+    gaps = (through - picked[..., 0])[:, :, None] - through[:, None]
+    between = gaps.clamp(LOG_FLOOR, 0).exp().tril(-1)
+    with torch.autocast(probs.device.type, enabled=False):
+        expected = ((between @ firsts) * seconds).sum(1)
+    merged = (firsts[:, :-1] * seconds[:, 1:]).sum(1)  # a word on two frames in a row is one word
+    expected = expected - merged * (targets[:, :-1] == targets[:, 1:])
+
+    real = before(target_lengths - 1, expected.shape[1])
+    alike = targets[:, :, None] == targets[:, None]
+    wanted = (alike[:, :-1, :-1] & alike[:, 1:, 1:] & real[:, None]).sum(2).clamp(min=1)
+    matched = ((expected / wanted).clamp(max=1) * real).sum()
+    written = input_lengths - probs[..., 0].sum(1) - repeats.sum(1)
+    size = (written - 1).clamp(min=0).sum() + real.sum()
+    return (size - 2 * matched) / size.clamp(min=1e-6)
+
+
+def ctc_bigram_loss(
+    log_prob: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int
+) -> Tensor:
+    frames = log_prob.shape[1]
+    ids = F.pad(targets.clamp(min=0), (1, 0), value=blank)
+    picked = log_prob.gather(2, ids[:, None].expand(-1, frames, -1)).float()
+    pairs = (log_prob[:, 1:] + log_prob[:, :-1]).float().exp()
+    repeats = F.pad(pairs.sum(2) - pairs[..., blank], (1, 0)) * before(input_lengths, frames)
+    return gathered_bigram_loss(picked, repeats, targets, input_lengths, target_lengths)
+
+
+def linear_ctc_bigram_loss(hidden: Tensor, weight: Tensor, *lattice: Tensor, blank: int) -> Tensor:
+    log_probs = F.linear(hidden, weight).log_softmax(-1, dtype=torch.float32)
+    return ctc_bigram_loss(log_probs, *lattice, blank)  # type: ignore[call-arg, arg-type]
+
+
+def linear_gather(hidden: Tensor, weight: Tensor, ids: Tensor) -> Tensor:
+    log_probs = F.linear(hidden, weight).log_softmax(-1, dtype=torch.float32)
+    return log_probs.gather(2, ids[:, None].expand(-1, hidden.shape[1], -1)).mT
+
+
+def linear_topk(hidden: Tensor, weight: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    log_prob, ids = F.linear(hidden, weight).log_softmax(-1, dtype=torch.float32).topk(k)
+    return log_prob, ids
 
 
 # The recursions' steps, which their functions take so that a compiled one can be put in.

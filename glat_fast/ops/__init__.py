@@ -5,6 +5,7 @@ import torch
 from glat_fast.ops._common import backends
 from glat_fast.ops.ctc_align import ctc_align
 from glat_fast.ops.ctc_beam_search import ctc_beam_search
+from glat_fast.ops.ctc_bigram_loss import ctc_bigram_loss
 from glat_fast.ops.ctc_collapse import ctc_collapse
 from glat_fast.ops.ctc_loss import ctc_loss
 from glat_fast.ops.edit_distance import edit_distance
@@ -14,8 +15,11 @@ from glat_fast.ops.glance_tokens import glance_tokens
 from glat_fast.ops.linear_argmax import linear_argmax
 from glat_fast.ops.linear_cross_entropy import linear_cross_entropy
 from glat_fast.ops.linear_ctc_align import linear_ctc_align
+from glat_fast.ops.linear_ctc_bigram_loss import linear_ctc_bigram_loss
 from glat_fast.ops.linear_ctc_loss import linear_ctc_loss
+from glat_fast.ops.linear_gather import linear_gather
 from glat_fast.ops.linear_max import linear_max
+from glat_fast.ops.linear_topk import linear_topk
 from glat_fast.ops.ngram_lm import NGramLM
 from glat_fast.ops.replace_embeddings import replace_embeddings
 
@@ -23,6 +27,7 @@ __all__ = [
     "NGramLM",
     "ctc_align",
     "ctc_beam_search",
+    "ctc_bigram_loss",
     "ctc_collapse",
     "ctc_loss",
     "edit_distance",
@@ -32,8 +37,11 @@ __all__ = [
     "linear_argmax",
     "linear_cross_entropy",
     "linear_ctc_align",
+    "linear_ctc_bigram_loss",
     "linear_ctc_loss",
+    "linear_gather",
     "linear_max",
+    "linear_topk",
     "replace_embeddings",
     "resolve_backend",
 ]

@@ -44,8 +44,14 @@ class Row {
     }
     count_wanted();
     for (int64_t s = 0; s < bigrams_; s += kLanes) matched += forward(s);
-    a_.match[b_] = matched;
-    a_.written[b_] = written;
+    a_.sums[b_] = matched;
+    a_.sums[a_.batch + b_] = max(0.f, written - 1) + bigrams_;
+    float *by_blank = a_.size_grad + first, *by_repeats = by_blank + a_.batch * a_.frames;
+    for (int64_t t = 0; t < a_.frames; ++t) {
+      const bool counts = t < frames_ && written > 1;
+      by_blank[t] = counts ? -probs(t)[0] : 0;
+      by_repeats[t] = counts ? -1 : 0;
+    }
     float* grad = a_.grad + first * columns;
     fill(grad, a_.frames * columns, 0);
     for (int64_t s = 0; s < bigrams_; s += kLanes) backward(s, grad, columns);

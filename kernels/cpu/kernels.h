@@ -133,8 +133,9 @@ struct BigramMatch {
   const float* log_probs;  // [batch, frames, max_targets + 1]: the blank's, then each target's
   const float* repeats;    // [batch, frames]: as in Frames
   const int64_t *targets, *input_lengths, *target_lengths;
-  float *match, *written;  // out [batch]: the bigrams matched, and the expected length
-  float* grad;             // out: of the match, by log_probs
+  float* sums;       // out [2, batch]: each row's match, and its size
+  float* grad;       // out: of the match, by log_probs
+  float* size_grad;  // out [2, batch, frames]: by the blank's log-probability, and by repeats
 };
 
 struct Dag {

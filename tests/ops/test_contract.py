@@ -23,7 +23,7 @@ def test_a_wrong_argument_is_named(each, op):
     args = arguments(op, device=each.device)
     for name, good in tensors(args).items():
         wrong = [good.to(torch.complex64), good.tolist()]
-        if (op, name) not in (("linear_argmax", "hidden"), ("linear_max", "hidden")):
+        if name != "hidden" or op not in ("linear_argmax", "linear_max", "linear_topk"):
             wrong.append(good[..., None])
         for value in wrong:
             with pytest.raises((TypeError, ValueError)) as error:
@@ -51,7 +51,7 @@ def test_batch_sizes_must_agree(each, op):
             getattr(ops, op)(**args | {name: good[:, 1:] if name == "weight" else good[1:]})
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if re.search("glance|ctc_|edit", op)])
+@pytest.mark.parametrize("op", [op for op in OPS if re.search("glance|ctc_|edit|dag", op)])
 def test_the_limit_on_positions(op):
     args = arguments(op, batch=1, frames=4097, width=1)
     if op == "ctc_collapse":  # which has none
@@ -87,7 +87,7 @@ def test_offsets_past_32_bits(fast, op):
     """Three rows with a stride of 2^30. Untouched pages cost no memory."""
     torch.use_deterministic_algorithms(False)  # it would fill them
     args = arguments(op, frames=1 if "ctc" not in op else 2, dtype=torch.half, device=fast.device)
-    name = "scores" if "scores" in args else "hidden"
+    name = next(name for name, x in tensors(args).items() if x.requires_grad)
     near = args[name].detach()
     far = near.new_empty_strided(near.shape, (2**30, *near.stride()[1:])).copy_(near)
     results = (outcome(getattr(ops, op), args | {name: x.requires_grad_()}) for x in (far, near))
@@ -118,7 +118,7 @@ def test_twenty_backward_passes_are_identical(fast, op):
     """With one id everywhere, so that every row adds to the same row of the weight's gradient."""
     args = arguments(op, *((2, 4) if fast.emulated else (64, 32)), device=fast.device)
     for name, x in tensors(args).items():
-        if name in ("target", "targets", "tokens"):
+        if name in ("target", "targets", "tokens", "ids"):
             x.fill_(1)
         elif x.is_floating_point():
             x.detach().normal_()

@@ -7,9 +7,8 @@ import oracles
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import FLOATS, assert_near, doubles, ids, leaf, strided
-
 from glat_fast.ops._common.softmax_loss.products import Products
+from harness import FLOATS, assert_near, doubles, ids, leaf, strided
 
 REDUCTIONS = ["mean", "sum", "none"]
 

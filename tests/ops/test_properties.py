@@ -17,6 +17,8 @@ ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", 8))
 BAD_INTEGERS = [-1, -2, 1, 9, 4097, 2**31, -(2**31), 2**32, 2**63 - 1, -(2**63)]
 BAD_FLOATS = [math.nan, math.inf, -math.inf, 6e4, -6e4]
 
+WITH_FLOATS = [op for op in OPS if any(x.requires_grad for x in tensors(arguments(op)).values())]
+
 every_op = pytest.mark.parametrize("op", OPS)
 
 
@@ -34,6 +36,7 @@ def random_options(op, args, rng):
     options = {
         "count": rng.choice(["floor", "round", "bernoulli"]),
         "ratio": rng.choice([0.0, 0.3, 1.0, 7.0, torch.tensor(0.5)]),
+        "k": rng.randint(1, 4),
         "seed": rng.randrange(-(2**63), 2**63),
         "scale": rng.choice([1.0, -0.5]),
         "kind": rng.choice(["levenshtein", "lcs"]),
@@ -127,7 +130,7 @@ def test_a_wild_integer_is_refused_flagged_or_harmless(fast, op):
             assert any(x.isnan().any() or (x.ndim == 1 and (x == -1).any()) for x in got)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if {"hidden", "scores"} & arguments(op).keys()])
+@pytest.mark.parametrize("op", WITH_FLOATS)
 def test_wild_floats_leave_every_id_in_range(fast, op):
     for rng, _, args in random_calls(fast, op):
         expected = truth_or_error(op, args)
@@ -136,9 +139,9 @@ def test_wild_floats_leave_every_id_in_range(fast, op):
                 x.detach()[torch.rand(x.shape) < rng.choice([0, 0.02, 1])] = rng.choice(BAD_FLOATS)
         got = outcome(getattr(fast, op), laid_out(args, rng))
         assert [x.shape for x in got] == [x.shape for x in expected]
-        vocab = len(args["weight"]) if "weight" in args else args["scores"].shape[2]
-        if "max" in op or "align" in op:
-            ids = got[op == "linear_max"]
+        if "max" in op or "align" in op or "topk" in op:
+            vocab = len(args["weight"]) if "weight" in args else args["scores"].shape[2]
+            ids = next(x for x in got if x.dtype == torch.int64)
             assert ((ids >= 0) & (ids < vocab) | (ids == args.get("pad_id", 0))).all()
 
 

@@ -178,10 +178,9 @@ def _loss(net: GLAT, hidden: Tensor, rows: Packing, task: _Task, objective: Obje
             reduction="sum",
             zero_infinity=True,
         )
-    blank = weight[-1:] if net.vocabulary.blank is None else net.vocabulary.blank
-    scores = bigrams.frames(hidden, rows, weight[:-1], blank, bias, task.targets)
-    in_order = bigrams.ctc_loss(scores, task.targets, task.lengths)
+    losses = bigrams.Losses(
+        rows.pad(hidden), rows.lengths, task.words, net.vocabulary.blank, task.targets, task.lengths
+    )
     if not objective.bigram:
-        return in_order
-    in_pairs = bigrams.bigram_loss(scores, task.targets, task.lengths)
-    return in_pairs * task.lengths.sum() + CTC_SHARE * in_order
+        return losses.ctc()
+    return losses.bigram() * task.lengths.sum() + CTC_SHARE * losses.ctc()

@@ -28,12 +28,15 @@ def check_projection(
         raise ValueError(f"weight must not be empty, but has shape {list(weight.shape)}")
     if bias is not None:
         check.floats("bias", bias, weight.shape[:1], device, backend)
-    dtype = autocast_dtype(hidden)
-    if dtype is None:
-        dtype = hidden.dtype
+    if autocast_dtype(hidden) is None:
         for name, other in (("weight", weight), ("bias", bias)):
-            if other is not None and other.dtype != dtype:
-                raise TypeError(f"{name} is {other.dtype}, but hidden is {dtype}")
+            if other is not None and other.dtype != hidden.dtype:
+                raise TypeError(f"{name} is {other.dtype}, but hidden is {hidden.dtype}")
+    return product_dtype(hidden, backend)
+
+
+def product_dtype(hidden: Tensor, backend: str) -> torch.dtype:
+    dtype = autocast_dtype(hidden) or hidden.dtype
     # A CPU that emulates half precision is both faster and more exact in fp32.
     if hidden.is_cpu and backend == "native" and not (dtype == torch.bfloat16 and CPU_HAS_BF16):
         return torch.float32

@@ -17,6 +17,21 @@ def row_max(
     best: Tensor,
     index: Tensor,
 ) -> None:
+    total = torch.zeros_like(best) if normalise else None
+    fold_tiles(hidden, weight, bias, best[:, None], index.zero_()[:, None], total)
+    if total is not None:
+        torch.log(total, out=best).neg_()
+
+
+def fold_tiles(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    best: Tensor,
+    index: Tensor,
+    total: Tensor | None,
+) -> None:
+    """Each row's k largest logits, their indices, and the sum of exp(logit - the largest)."""
     rows, vocab = len(hidden), len(weight)
     if rows == 0:
         return
@@ -24,18 +39,11 @@ def row_max(
     width = min(vocab, TILE_ELEMENTS // height // 64 * 64)
     buffer = hidden.new_empty(height * width)
     best.fill_(-torch.inf)
-    index.zero_()
-    total = torch.zeros_like(best) if normalise else None
     for top in range(0, rows, height):
         part = slice(top, top + height)
-        x, running = (
-            hidden[part],
-            (best[part, None], index[part, None], None if total is None else total[part]),
-        )
+        x, running = hidden[part], (best[part], index[part], None if total is None else total[part])
         for left in range(0, vocab, width):
             words = weight[left : left + width]
             tile = buffer[: len(x) * len(words)].view(len(x), len(words))
             torch.mm(x, words.T, out=tile)
             _C.tile_max(tile, None if bias is None else bias[left : left + width], left, *running)
-    if total is not None:
-        torch.log(total, out=best).neg_()

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import GLAT
-from glat_fast.model import bigrams
+from glat_fast.bench.eager import gathered_bigram_loss
 from glat_fast.model.archs.ctc import CTC_SHARE
 from glat_fast.model.copying import uniform_copy
 from glat_fast.training.tuning import Tuning
@@ -104,11 +104,11 @@ def _bias(table: Tensor, anchors: Tensor, keys: Tensor) -> Tensor:
 
 
 def _loss(log_probs: Tensor, frames: Tensor, targets: Tensor, lengths: Tensor) -> Tensor:
-    """The blank is the last id. `bigram_loss` itself is stock PyTorch, so both sides use it."""
+    """The blank is the last id."""
     blank, live = log_probs.shape[2] - 1, torch.arange(log_probs.shape[1]) < frames[:, None]
     probs = log_probs[..., :-1].clamp(min=-25).exp()  # as ours, to spare it denormal numbers
     repeats = F.pad((probs[:, 1:] * probs[:, :-1]).sum(2), (1, 0)) * live
     picked = log_probs.take_along_dim(F.pad(targets, (1, 0), value=blank)[:, None], 2)
-    scores = bigrams.Frames(picked * live[..., None], repeats, frames)
+    in_pairs = gathered_bigram_loss(picked * live[..., None], repeats, targets, frames, lengths)
     in_order = F.ctc_loss(log_probs.transpose(0, 1), targets, frames, lengths, blank, "sum", True)
-    return bigrams.bigram_loss(scores, targets, lengths) + CTC_SHARE * in_order / lengths.sum()
+    return in_pairs + CTC_SHARE * in_order / lengths.sum()

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from glat_fast import _C
-from glat_fast.ops._common.softmax_loss.products import Products
+from glat_fast.ops._common.products import Products
 
 CHUNK_ELEMENTS = 1 << 21  # fits the last-level cache
 ROWS_PER_WIDTH = 2  # with fewer rows, reading the weight and its gradient costs more than the sums
@@ -33,8 +33,9 @@ def chunked_loss(
     products = Products(weight, bias, dtype, len(members), limit)
     for chunk in members.split(products.height):
         x = hidden.detach().index_select(0, chunk).to(dtype)
-        _C.softmax_loss(products.logits(x), chunk, ids, shares, anchors, weights, smoothing, loss)
+        logits = products.logits(x)
+        _C.softmax_loss(logits, chunk, ids, shares, anchors, weights, smoothing, loss)
         grad_x = torch.zeros_like(x, dtype=torch.float32) if needs[0] else grad_hidden
-        products.backward(x, grad_x, grad_weight, grad_bias)
+        products.backward(logits, x, grad_x, grad_weight, grad_bias)
         if needs[0]:
             grad_hidden.index_copy_(0, chunk, grad_x)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from glat_fast.ops._common.softmax_loss.products import Products
+from glat_fast.ops._common.products import Products
 from glat_fast.ops._common.triton import INF, OPTIONS, nan
 
 CHUNK_ELEMENTS = 1 << 27  # 4,096 rows of a 32,000-word vocabulary
@@ -111,4 +111,4 @@ def chunked_loss(
             first, vocab, slots, count // len(ids), products.buffer.stride(0),
             BLOCK=BLOCK, SLOTS=SLOTS, num_warps=WARPS, maxnreg=REGISTERS, **OPTIONS,
         )  # fmt: skip
-        products.backward(x, grad_hidden[first : first + len(x)], grad_weight, grad_bias)
+        products.backward(logits, x, grad_hidden[first : first + len(x)], grad_weight, grad_bias)

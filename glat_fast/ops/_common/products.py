@@ -10,17 +10,31 @@ class Products:
     """Every product names its output, which also keeps autocast out of it."""
 
     def __init__(
-        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, rows: int, limit: int
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype,
+        rows: int,
+        limit: int,
+        overlap: bool = False,
     ) -> None:
-        """Chunks of equal height, at most `limit`, will cover `rows` rows."""
+        """`parts` of equal height, about `limit` at most, cover `rows` rows.
+
+        With `overlap`, each starts on the last row of the one before it.
+        """
         self.weight = weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
-        self.height = -(-rows // -(-rows // limit))
+        step = -(-rows // -(-rows // limit))
+        self.parts = [slice(max(top - overlap, 0), top + step) for top in range(0, rows, step)]
+        self.height = step + overlap
+        self.buffer = self.new_buffer()
+
+    def new_buffer(self) -> Tensor:
         # Rows that start on a cache line, whatever the vocabulary; oneDNN wants a dense matrix.
-        vocab = len(weight)
-        dense = weight.is_cpu and dtype != torch.float32
+        weight, vocab = self.weight, len(self.weight)
+        dense = weight.is_cpu and weight.dtype != torch.float32
         stride = vocab if dense else -(-vocab // 64) * 64
-        self.buffer = memory.empty(weight, (self.height, stride), dtype)[:, :vocab]
+        return memory.empty(weight, (self.height, stride), weight.dtype)[:, :vocab]
 
     def logits(self, x: Tensor) -> Tensor:
         out = self.buffer[: len(x)]
@@ -28,16 +42,17 @@ class Products:
             return torch.mm(x, self.weight.T, out=out)
         return torch.addmm(self.bias, x, self.weight.T, out=out)
 
-    def backward(self, x: Tensor, grad_x: Tensor, grad_weight: Tensor, grad_bias: Tensor) -> None:
-        """Add the chunk's share to each fp32 gradient that is not empty.
+    def backward(
+        self, grad: Tensor, x: Tensor, grad_x: Tensor, grad_weight: Tensor, grad_bias: Tensor
+    ) -> None:
+        """From the logits' gradient, add the chunk's share to each fp32 gradient that is not empty.
 
-        The buffer holds the logits' gradient.
+        `grad_weight` may be that of the weight's last rows alone.
         """
-        grad = self.buffer[: len(x)]
         if grad_x.numel():
             _add_product(grad_x, grad, self.weight)
         if grad_weight.numel():
-            _add_product(grad_weight, grad.T, x)
+            _add_product(grad_weight, grad.T[-len(grad_weight) :], x)
         if grad_bias.numel():
             grad_bias += grad.sum(0, dtype=torch.float32)
 

@@ -1,0 +1,158 @@
+"""What the gathering ops read of each frame's distribution p, a chunk of frames at a time.
+
+    picked[n, k] = log p[n, ids[k]]
+    repeats[n]   = the sum of p[n, w] p[n-1, w] over every word w but the blank
+
+The backward pass computes the logits again. With g the gradient by repeats, and s that by picked:
+
+    logits' gradient = p[n] (g[n] p[n-1] + g[n+1] p[n+1] - centre[n]) + s[n], scattered to the ids
+    centre[n]        = g[n] repeats[n] + g[n+1] repeats[n+1] + the sum of s[n]
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glat_fast.ops._common import memory
+from glat_fast.ops._common.autograd import Gradients, first_order
+from glat_fast.ops._common.frames import reference
+from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.lattice import Lattice, before
+from glat_fast.ops._common.projection import as_rows
+
+
+class Wanted(NamedTuple):
+    ids: Tensor  # [B, K]
+    live: Tensor  # [B, T]; a row's live frames come first, and the others give 0
+    blank: int  # or -1, for no repeats
+
+    @classmethod
+    def of(cls, lattice: Lattice, frames: int) -> "Wanted":
+        """The blank, and then the targets. What reads the result checks their ids."""
+        ids = F.pad(lattice.targets.clamp(0, lattice.vocab - 1), (1, 0), value=lattice.blank)
+        return cls(ids, before(lattice.input_lengths, frames), lattice.blank)
+
+
+class Frames(NamedTuple):
+    picked: Tensor  # [B, T, K]
+    repeats: Tensor  # [B, T]
+
+
+def from_log_probs(backend: str, log_probs: Tensor, wanted: Wanted) -> Frames:
+    if backend == "reference":
+        return Frames(*reference.from_log_probs(log_probs, *wanted))
+    return _shaped(wanted, *_Read.apply(as_rows(log_probs), None, None, None, log_probs.dtype,
+                                        wanted, backend))  # fmt: skip
+
+
+def from_hidden(
+    backend: str,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    wanted: Wanted,
+    tail: Tensor | None = None,
+) -> Frames:
+    """`tail` has further rows of the weight, apart so that frozen ones cost no gradient."""
+    if tail is not None and (weight.requires_grad or backend == "reference"):
+        weight, tail = torch.cat([weight, tail]), None
+    if backend == "reference":
+        return Frames(*reference.from_hidden(hidden, weight, bias, *wanted))
+    return _shaped(
+        wanted, *_Read.apply(as_rows(hidden), weight, bias, tail, dtype, wanted, backend)
+    )
+
+
+def _shaped(wanted: Wanted, picked: Tensor, repeats: Tensor) -> Frames:
+    """The kernels see one long row, in which a first frame follows another sentence's last."""
+    batch, frames = wanted.live.shape
+    later = torch.arange(frames, device=picked.device) > 0
+    repeats = torch.where(later, repeats.view(batch, frames), 0)
+    return Frames(picked.view(batch, frames, picked.shape[1]), repeats)
+
+
+class _Read(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        tail: Tensor | None,
+        dtype: torch.dtype,
+        wanted: Wanted,
+        backend: str,
+    ) -> tuple[Tensor, Tensor]:
+        ids, live, blank = wanted.ids, wanted.live.flatten(), wanted.blank
+        lse, picked, repeats = _read_frames(
+            backend, x, _whole(weight, tail), bias, dtype, ids, live, blank
+        )
+        ctx.save_for_backward(x, weight, bias, tail, ids, live, lse, repeats)
+        ctx.backend, ctx.dtype, ctx.blank = backend, dtype, blank
+        return picked, repeats
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, saved: tuple, by_picked: Tensor, by_repeats: Tensor) -> Gradients:
+        x, weight, bias, tail, ids, live, lse, repeats = saved
+        needs = ctx.needs_input_grad
+        trained = tail.shape[0] if needs[3] else weight.shape[0] if needs[1] else 0
+        by_x, by_weight, by_bias = _frames_backward(
+            ctx.backend, x, _whole(weight, tail), bias, ctx.dtype, ids, live, ctx.blank, lse,
+            repeats, by_picked.contiguous(), by_repeats.contiguous(), needs[0], trained, needs[2],
+        )  # fmt: skip
+        grads = zip((by_x, by_weight, by_bias, by_weight), needs[:4], strict=True)
+        return *[grad if needed else None for grad, needed in grads], None, None, None
+
+
+def _whole(weight: Tensor | None, tail: Tensor | None) -> Tensor | None:
+    return weight if weight is None or tail is None else torch.cat([weight, tail])
+
+
+@kernel
+def _read_frames(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    ids: Tensor,
+    live: Tensor,
+    blank: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each frame's log-sum-exp, picked and repeats. With no weight, `x` holds log-probabilities."""
+    rows = x.shape[0]
+    return (
+        x.new_zeros(rows, dtype=torch.float32),
+        x.new_zeros((rows, ids.shape[1]), dtype=torch.float32),
+        x.new_zeros(rows, dtype=torch.float32),
+    )
+
+
+@kernel
+def _frames_backward(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    ids: Tensor,
+    live: Tensor,
+    blank: int,
+    lse: Tensor,
+    repeats: Tensor,
+    by_picked: Tensor,
+    by_repeats: Tensor,
+    needs_x: bool,
+    trained: int,
+    needs_bias: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of `x`, of the weight's last `trained` rows, and of the bias; or empty."""
+    if weight is None:
+        return memory.empty(x, x.shape, x.dtype), lse.new_empty(0), lse.new_empty(0)
+    return (
+        lse.new_zeros(x.shape if needs_x else 0),
+        memory.zeros(x, (trained, weight.shape[1]), torch.float32),
+        lse.new_zeros(weight.shape[0] if needs_bias else 0),
+    )

@@ -1,0 +1,74 @@
+import torch
+from torch import Tensor
+
+from glat_fast import _C
+from glat_fast.ops._common.products import Products
+
+CHUNK_ELEMENTS = 1 << 21  # fits the last-level cache
+LEAST_ROWS = 384  # with fewer, reading the weight and its gradient costs more than the sums
+
+
+def _chunks(
+    weight: Tensor, bias: Tensor | None, dtype: torch.dtype, live: Tensor, pairs: bool
+) -> tuple[Products, list[Tensor]]:
+    """The live frames. With `pairs`, a chunk starts on the last frame of the one before it."""
+    members = live.nonzero().flatten()
+    limit = max(CHUNK_ELEMENTS // len(weight), LEAST_ROWS)
+    products = Products(weight, bias, dtype, len(members), limit, pairs)
+    return products, [members[part] for part in products.parts]
+
+
+def read_frames(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    ids: Tensor,
+    live: Tensor,
+    blank: int,
+    *outputs: Tensor,
+) -> None:
+    if not live.any():
+        return
+    if weight is None:
+        return _C.read_frames(x, torch.arange(len(x)), False, ids, live, blank, *outputs)
+    products, chunks = _chunks(weight, bias, dtype, live, blank >= 0)
+    for chunk in chunks:
+        logits = products.logits(x.detach().index_select(0, chunk).to(dtype))
+        _C.read_frames(logits, chunk, True, ids, live, blank, *outputs)
+
+
+def frames_backward(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    ids: Tensor,
+    live: Tensor,
+    blank: int,
+    lse: Tensor,
+    repeats: Tensor,
+    by_picked: Tensor,
+    by_repeats: Tensor,
+    needs_x: bool,
+    trained: int,
+    needs_bias: bool,
+    by_x: Tensor,
+    by_weight: Tensor,
+    by_bias: Tensor,
+) -> None:
+    if not live.any():
+        by_x.zero_()
+        return
+    frames, pairs = (ids, live, blank, lse, repeats, by_picked, by_repeats), blank >= 0
+    if weight is None:
+        return _C.frames_backward(x, torch.arange(len(x)), False, *frames, False, by_x)
+    products, chunks = _chunks(weight, bias, dtype, live, pairs)
+    grads = products.new_buffer() if pairs else products.buffer
+    for index, chunk in enumerate(chunks):
+        rows, grad = x.detach().index_select(0, chunk).to(dtype), grads[: len(chunk)]
+        _C.frames_backward(products.logits(rows), chunk, True, *frames, pairs and index > 0, grad)
+        by_rows = torch.zeros_like(rows, dtype=torch.float32) if needs_x else by_x
+        products.backward(grad, rows, by_rows, by_weight, by_bias)
+        if needs_x:
+            by_x.index_add_(0, chunk, by_rows)

@@ -1,0 +1,24 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.projection import widened
+
+
+def from_log_probs(
+    log_probs: Tensor, ids: Tensor, live: Tensor, blank: int
+) -> tuple[Tensor, Tensor]:
+    (_, frames, vocab), inside = log_probs.shape, live[..., None]
+    log_probs = torch.where(inside, widened(log_probs), -torch.inf)
+    picked = log_probs.gather(2, within("ids", ids, 0, vocab - 1)[:, None].expand(-1, frames, -1))
+    words = log_probs.exp() * (torch.arange(vocab, device=ids.device) != blank)
+    repeats = (words * F.pad(words, (0, 0, 1, 0))[:, :frames]).sum(2)
+    return torch.where(inside, picked, 0), repeats
+
+
+def from_hidden(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, live: Tensor, blank: int
+) -> tuple[Tensor, Tensor]:
+    logits = widened(F.linear(torch.where(live[..., None], hidden, 0), weight, bias))
+    return from_log_probs(logits.log_softmax(2), ids, live, blank)

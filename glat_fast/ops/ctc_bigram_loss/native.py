@@ -1,0 +1,3 @@
+from glat_fast import _C
+
+bigram_match = _C.bigram_match
