@@ -13,6 +13,7 @@ from glat_fast.model import folder
 from glat_fast.training import start
 from glat_fast.training.loop import Trainer
 from glat_fast.training.ranks import Ranks
+from glat_fast.training.request import Request
 
 STORED = Path(__file__).parent / "stored"
 stored = pytest.mark.parametrize(
@@ -40,8 +41,8 @@ def test_a_folder_translates(path):
 @stored
 def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     out = shutil.copytree(path, tmp_path / "run")
-    request = start.Request(out=out, resume=True, given={"steps": 702}, shape={})
-    run = start.begin(request, zip(*toy.pairs(600), strict=True), None)
+    request = Request(out=out, resume=True, given={"steps": 702}, shape={})
+    run, _ = start.begin(request, [zip(*toy.pairs(600), strict=True)], None)
     trainer = Trainer(run, None, out, Ranks(torch.device("cpu")), torch.float32)
     saved = safetensors.torch.load_file(path / "checkpoint.safetensors")
     del saved["tokenizer"]

@@ -9,6 +9,7 @@ from glat_fast.atomic import partial_path
 from glat_fast.cli import job, options, run
 from glat_fast.errors import UserError
 from glat_fast.reading import open_lines
+from glat_fast.training.request import Request
 from glat_fast.training.settings import NEW_STUDENT, Settings, parse_glance_ratio
 
 if TYPE_CHECKING:
@@ -86,19 +87,17 @@ def convert(
 
     from glat_fast import hardware
     from glat_fast.model import loading
-    from glat_fast.training import lessons, start, student
+    from glat_fast.training import lessons, place, start, student
     from glat_fast.training.checkpoint import CHECKPOINT, WORK
-    from glat_fast.training.ranks import joined
     from glat_fast.translation.plan import Plan
 
-    options.use_threads(threads)
     resume = resume and (out / CHECKPOINT).exists()  # the teacher's work is always taken up again
     given = given if resume else NEW_STUDENT | given
     plan = Plan(model=teacher, prefix=prefix, precision=None, batch_tokens=None)
 
     def begin() -> tuple[Any, Any]:
         if not resume:
-            start.check_out(out)
+            place.check_free(out)
         parts, wanted = loading.read(teacher, prefix), student.Shape(**shape)
         settings = Settings.fresh(given, {}, wanted.config(parts.config))
         hardware.resolve_precision(precision, ranks.device, False, parts.config.form.fits_fp16)
@@ -116,11 +115,11 @@ def convert(
             whose = "--tgt" if tgt and not held else "the teacher's translations"
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
         init = partial(student.student, parts, wanted, vocab_size, settings.seed)
-        request = start.Request(out=out, resume=resume, given=given, shape=shape, init=init)
-        return start.begin(request, pairs, valid), valid
+        request = Request(out=out, resume=resume, given=given, shape=shape, init=init)
+        return start.begin(request, [pairs], valid)
 
-    with joined(device) as ranks:
-        run.train(*ranks.first(begin), out, ranks, precision)
+    with run.job(out, device, threads) as ranks:
+        run.train(*ranks.prepare(begin), out, ranks, precision)
 
 
 def _teach(plan: "Plan", lesson: "Lesson", device: str) -> None:

@@ -1,19 +1,28 @@
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from glat_fast.cli import options
+from glat_fast.cli import job, options
 from glat_fast.documents.handling import Handling
 from glat_fast.model.search import Search
-from glat_fast.reading import read_pairs
+from glat_fast.parallel import Files, read_sides
 
 
 def evaluate(
     src: Annotated[Path, Option(metavar="FILE", help="The text to translate.")],
-    ref: Annotated[Path, Option(metavar="FILE", help="Its reference translation.")],
+    ref: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="A reference translation. May be given again. [default: after a tab in --src]",
+        ),
+    ] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Keep the translations.")] = None,
     model: options.Model = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     prefix: options.Prefix = None,
@@ -34,7 +43,9 @@ def evaluate(
 ) -> None:
     """Score a model: sacreBLEU, chrF and sentences a second."""
     handling = Handling(split=split, protect=protect, keep=tuple(keep or ()), language=language)
-    sources, references = read_pairs(src, ref, encoding)
+    sources, *references = (
+        read_sides([src, *ref], encoding) if ref else Files(src, None, "--ref").read(encoding)
+    )
     from glat_fast.translation import scoring
     from glat_fast.translation.translator import Asked, Translator
 
@@ -44,10 +55,30 @@ def evaluate(
     translator.model.settled(search)  # refused before a reranker is loaded
     opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
     translate = partial(translator.run, search=opened, batch_tokens=batch_tokens, handling=handling)
-    report = scoring.evaluate(translate, sources, references)
+    with _kept(output, [src, *(ref or ())], sources) as write:
+        report, translations = scoring.evaluate(translate, sources, references)
+        write(translations)
     if as_json:
         print(json.dumps(report))
         return
     print(f"BLEU   {report['bleu']:.2f}  {report['bleu_signature']}")
     print(f"chrF   {report['chrf']:.2f}  {report['chrf_signature']}")
     print(f"speed  {report['sentences_per_second']} sentences/s, over {report['sentences']}")
+
+
+@contextmanager
+def _kept(
+    path: Path | None, inputs: list[Path], sources: list[str]
+) -> Iterator[Callable[[list[str]], None]]:
+    """Opens --output as `translate` does, and before the work."""
+    from glat_fast.translation.output import Record, open_output, refuse_overwriting
+
+    if path is None:
+        yield lambda lines: None
+        return
+    path = job.file_or_stream(path)
+    for each in inputs:
+        refuse_overwriting(each, path)
+    with open_output(path, Record("", None), False, sources) as (file, lines):
+        list(lines)  # the output counts the lines that it is to answer
+        yield file.write

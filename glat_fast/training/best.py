@@ -1,19 +1,24 @@
 """Chooses the weights that the model folder holds: the best on valid text, or their average."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from sacrebleu.metrics import BLEU
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 from glat_fast.atomic import write_atomically
 from glat_fast.documents.handling import AS_IT_IS
+from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS
 from glat_fast.model import folder, storage
 from glat_fast.model.parts import Parts
 from glat_fast.model.storage import Weights
+from glat_fast.training import ranking
 from glat_fast.training.checkpoint import WORK, Checkpoint
+from glat_fast.training.inputs import Valid
 from glat_fast.training.learner import Learner
 from glat_fast.translation.translator import Translator
 
@@ -21,16 +26,29 @@ log = logging.getLogger(__name__)
 
 AVERAGED = 5
 
-Valid = tuple[list[str], list[str]]
-
 
 class BestModel:
     """Its methods take the weights that training changes, in fp32."""
 
     def __init__(self, run: Checkpoint, learner: Learner, valid: Valid | None, out: Path) -> None:
         self._run, self._learner, self._valid, self._out = run, learner, valid, out
-        at = run.position
-        at.best = [(bleu, step) for bleu, step in at.best if self._path(step).exists()]
+
+    def mend(self) -> None:
+        """Makes the folder a whole model again, from what the run still has."""
+        at = self._run.position
+        at.best = [(bleu, step) for bleu, step in at.best if self._is_whole(step)]
+        try:
+            self._run.ranking = folder.read(self._out).ranking or self._run.ranking  # as from `lm`
+            return
+        except UserError as error:
+            cause = error
+        steps = at.averaged or [at.best_step]
+        if not {*steps} <= {step for _, step in at.best}:
+            at.best_bleu, at.best_step = at.best[0] if at.best else (-1, 0)
+            at.averaged, steps = [], [at.best_step]
+        self.write(self._mean(steps) if at.best else self._learner.weights())
+        if at.step:
+            log.warning("%s. It is written again, as %s", cause, at.kept())
 
     def validate(self, weights: Weights) -> float | None:
         if self._valid is None:
@@ -39,6 +57,7 @@ class BestModel:
         at.best = sorted([*at.best, (bleu, at.step)], reverse=True)[:AVERAGED]
         if (bleu, at.step) in at.best:
             write_atomically(self._path(at.step), safetensors.torch.save(weights))
+        at.stale = 0 if bleu > at.best_bleu else at.stale + 1
         if bleu >= at.best_bleu:
             self.write(weights)
             at.best_bleu, at.best_step, at.averaged = bleu, at.step, []
@@ -49,15 +68,22 @@ class BestModel:
         at = self._run.position
         if self._valid is None or len(at.best) < 2:
             return
-        steps, mean = sorted(step for _, step in at.best), Weights()
-        for step in steps:
-            for name, weight in safetensors.torch.load_file(self._path(step)).items():
-                mean[name] = weight / len(steps) + mean.get(name, 0)
-        bleu = self._bleu(mean, self._valid)
+        steps = sorted(step for _, step in at.best)
+        bleu = self._bleu(mean := self._mean(steps), self._valid)
         log.info("the average of the %d best checkpoints has valid BLEU %.2f", len(steps), bleu)
         if bleu >= at.best_bleu:
             self.write(mean)
             at.best_bleu, at.averaged = bleu, steps
+
+    def retune(self) -> None:
+        """Fits any language model's share to the weights that are kept."""
+        run, device = self._run, self._learner.model.embedding.device
+        if self._valid is None or run.ranking is None:
+            return
+        parts = folder.read(self._out)
+        run.ranking = ranking.tuned(parts, run.ranking, self._valid, device)
+        run.position.greedy_won = run.ranking.beam == 1
+        self._save(parts)
 
     def prune(self) -> None:
         """Call after a checkpoint is saved: until then, the one before may name other files."""
@@ -66,10 +92,31 @@ class BestModel:
             path.unlink()
 
     def write(self, weights: Weights) -> None:
-        folder.save(self._out, self._parts(weights), frozen=self._learner.frozen)
+        self._save(self._parts(weights))
+
+    def _save(self, parts: Parts) -> None:
+        kept = None if self._run.position.greedy_won else self._run.ranking
+        folder.save(self._out, replace(parts, ranking=kept), frozen=self._learner.frozen)
 
     def _path(self, step: int) -> Path:
         return self._out / WORK / f"step-{step}.safetensors"
+
+    def _is_whole(self, step: int) -> bool:
+        try:
+            found, wanted = storage.read(self._path(step)), self._learner.weights()
+            if {k: x.shape for k, x in found.items()} != {k: x.shape for k, x in wanted.items()}:
+                raise UserError(f"{self._path(step)} holds other weights")
+        except UserError as error:
+            log.warning("%s. That step is left out of the average", error)
+            return False
+        return True
+
+    def _mean(self, steps: list[int]) -> Weights:
+        mean = {name: x.clone() for name, x in storage.read(self._path(steps[0])).items()}
+        for count, step in enumerate(steps[1:], 1):
+            new = storage.read(self._path(step))
+            get_swa_multi_avg_fn()([*mean.values()], [new[name] for name in mean], count)
+        return mean
 
     def _parts(self, weights: Weights) -> Parts:
         run, lists = self._run, self._learner.model.vocabulary.state_dict(prefix="vocabulary.")
@@ -78,7 +125,7 @@ class BestModel:
         return Parts(run.config, whole, run.tokenizer, run.settings.compact)
 
     def _bleu(self, weights: Weights, valid: Valid) -> float:
-        """A compact model is judged as it will be used: rounded, and at the default precision."""
+        """Without a language model. A compact one is judged rounded, at the default precision."""
         like, precision = self._learner.model.embedding, None
         if self._run.settings.compact:
             weights = storage.expand(storage.compact(weights))

@@ -1,8 +1,12 @@
 """checkpoint.safetensors: all that --resume needs, in one file that is replaced atomically."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -11,14 +15,22 @@ from torch import Tensor
 
 from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
+from glat_fast.hardware import is_out_of_memory
+from glat_fast.model import ranking, storage
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.folder import check_version
+from glat_fast.model.parts import Parts
+from glat_fast.model.ranking import Ranking
 from glat_fast.tokenizer import Tokenizer
+from glat_fast.training.inputs import Inputs
 from glat_fast.training.settings import Settings
 
 FORMAT_VERSION = 3  # 1 and 2 lack some fields, which take their defaults
 CHECKPOINT = "checkpoint.safetensors"
 WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
+WEIGHT = "weight/"  # begins the name of a weight; the optimiser's tensors have other such words
+_LM = "lm/"
+_MOMENTS = ("exp_avg/", "exp_avg_sq/")
 _PROTOS = ("tokenizer", "target_tokenizer")
 
 
@@ -40,6 +52,10 @@ class Position:
     ranks: int = 1
     validated_step: int = 0
     validated_seconds: float = 0
+    stale: int = 0  # validations since BLEU last rose
+    greedy_won: bool = False  # over the beam with the run's language model
+    first_loss: float = 0
+    parts: list[int] = field(default_factory=list)  # the usable pairs of each --src
 
     def kept(self) -> str:
         """Describes the model in the folder."""
@@ -57,31 +73,75 @@ class Checkpoint:
     tokenizer: Tokenizer
     position: Position
     tensors: dict[str, Tensor]
+    inputs: Inputs = field(default_factory=Inputs)
+    ranking: Ranking | None = None  # that came with the first weights
+
+    def weights(self) -> dict[str, Tensor]:
+        return {k.removeprefix(WEIGHT): x for k, x in self.tensors.items() if k.startswith(WEIGHT)}
+
+    def out_of_patience(self) -> bool:
+        return self.position.stale >= (self.settings.patience or math.inf)
 
     def save(self, folder: Path) -> None:
-        parts = {"settings": self.settings, "config": self.config, "position": self.position}
-        fields = {"format_version": FORMAT_VERSION} | {k: asdict(v) for k, v in parts.items()}  # type: ignore[call-overload]
+        parts = ("settings", "config", "position", "inputs")
+        fields: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        fields |= {name: asdict(getattr(self, name)) for name in parts}
         protos = zip(_PROTOS, (self.tokenizer.proto, self.tokenizer.target_proto), strict=True)
         pieces = {k: torch.frombuffer(bytearray(p), dtype=torch.uint8) for k, p in protos if p}
+        if self.ranking is not None:
+            fields["ranking"] = {k: v for k, v in vars(self.ranking).items() if k != "lm"}
+            pieces |= {_LM + name: x for name, x in ranking.stored(self.ranking.lm).items()}
         data = safetensors.torch.save(self.tensors | pieces, {"run": json.dumps(fields)})
         write_atomically(folder / CHECKPOINT, data)
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
         path = folder / CHECKPOINT
-        if not path.is_file():
-            raise UserError(f"there is nothing to resume: {folder} has no {CHECKPOINT}")
-        try:
-            with safe_open(path, "pt") as file:
-                fields = json.loads((file.metadata() or {}).get("run", "{}"))
-            check_version(fields, FORMAT_VERSION)
+        with _opened(folder) as fields:
             tensors = safetensors.torch.load_file(path)
-            return cls(
-                Settings(**fields["settings"]),
+            run = cls(
+                Settings.from_json(fields["settings"]),
                 GLATConfig.from_json(fields["config"]),
                 Tokenizer(*(tensors.pop(k).numpy().tobytes() for k in _PROTOS if k in tensors)),
                 Position(**fields["position"]),
                 tensors,
+                Inputs(**fields.get("inputs", {})),
             )
-        except (SafetensorError, ValueError, TypeError, KeyError) as error:
-            raise UserError(f"cannot read {path}: {error}") from None
+            if lm := {k.removeprefix(_LM): tensors.pop(k) for k in [*tensors] if k.startswith(_LM)}:
+                run.ranking = Ranking(ranking.restored(lm), **fields["ranking"])
+            run._check()
+        return run
+
+    def _check(self) -> None:
+        """A weight or a moment that is missing would silently start afresh."""
+        weights = {name: x for name, x in self.weights().items() if x.is_floating_point()}
+        Parts(replace(self.config, shortlist=0), weights, None).check("it")
+        for name, tensor in self.tensors.items():
+            if not storage.is_finite(tensor):
+                raise ValueError(f"{name} holds a NaN or an infinity")
+        for name, weight in weights.items():
+            for key in (kind + name for kind in _MOMENTS if f"step/{name}" in self.tensors):
+                if key not in self.tensors or self.tensors[key].shape != weight.shape:
+                    raise ValueError(f"it lacks {key}")
+
+
+def recorded_inputs(folder: Path) -> Inputs:
+    """Without reading any tensor."""
+    with _opened(folder) as fields:
+        return Inputs(**fields.get("inputs", {}))
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[dict[str, Any]]:
+    path = folder / CHECKPOINT
+    if not path.is_file():
+        raise UserError(f"there is nothing to resume: {folder} has no {CHECKPOINT}")
+    try:
+        with safe_open(path, "pt") as file:
+            fields = json.loads((file.metadata() or {}).get("run", "{}"))
+        check_version(fields, FORMAT_VERSION)
+        yield fields
+    except (SafetensorError, ValueError, TypeError, KeyError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise UserError(f"cannot read {path}: {error}") from None

@@ -1,7 +1,7 @@
 """The tokenised pairs, mapped from disk, and their order."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,8 @@ from torch import Tensor
 from glat_fast.batching import padded
 from glat_fast.model.config import GLATConfig
 from glat_fast.training.tokenised import ENDS, IDS
+
+Part = tuple[int, float]  # how many pairs a file has, and its weight
 
 
 class Corpus:
@@ -27,18 +29,22 @@ class Corpus:
             yield self._side(pair, 0), self._side(pair, 1)
 
     def stream(
-        self, budget: int, seed: int, epoch: int, skip: int
+        self, budget: int, seed: int, epoch: int, skip: int, parts: Sequence[Part] = ()
     ) -> Iterator[tuple[int, int, np.ndarray]]:
         """Endless batches of pairs' numbers from the `skip`th of `epoch` on, each after the place
         to resume from.
         """
-        bounds = _bounds(np.sort(self._costs), budget)
         for number in itertools.count(epoch):
             rng = np.random.default_rng([seed, number])
-            order = np.lexsort((rng.random(len(self._costs)), self._costs))
+            pairs = _drawn(parts or [(len(self._costs), 1)], rng)
+            order = pairs[np.lexsort((rng.random(len(pairs)), self._costs[pairs]))]
+            bounds = _bounds(self._costs[order], budget)
             turns = rng.permutation(len(bounds) - 1)
             for index in range(skip if number == epoch else 0, len(turns)):
                 yield number, index + 1, order[bounds[turns[index]] : bounds[turns[index] + 1]]
+
+    def target_tokens(self, pairs: np.ndarray) -> int:
+        return int((self._ends[2 * pairs + 2] - self._ends[2 * pairs + 1]).sum())
 
     def batch(self, pairs: np.ndarray) -> tuple[Tensor, Tensor]:
         source, target = (padded([self._side(i, side) for i in pairs.tolist()]) for side in (0, 1))
@@ -46,6 +52,18 @@ class Corpus:
 
     def _side(self, pair: int, side: int) -> np.ndarray:
         return self._ids[self._ends[2 * pair + side] : self._ends[2 * pair + side + 1]]
+
+
+def _drawn(parts: Sequence[Part], rng: np.random.Generator) -> np.ndarray:
+    """An epoch holds each pair `weight` times. A fraction is a share of them, drawn afresh."""
+    drawn, start = [], 0
+    for size, weight in parts:
+        copies, more = divmod(max(1, round(size * weight)), size)
+        drawn.append(np.tile(np.arange(start, start + size), copies))
+        if more:
+            drawn.append(start + rng.choice(size, more, replace=False))
+        start += size
+    return np.concatenate(drawn)
 
 
 def _bounds(costs: np.ndarray, budget: int) -> list[int]:

@@ -12,11 +12,10 @@ from glat_fast.model.network import GLAT
 from glat_fast.model.objective import Objective, Sums
 from glat_fast.training.freezing import freeze
 from glat_fast.training.ranks import Ranks
+from glat_fast.training.settings import MAX_GRADIENT_NORM, WEIGHT_DECAY
 from glat_fast.training.tuning import Tuning
 
 BETAS = (0.9, 0.98)
-WEIGHT_DECAY = 0.01
-MAX_GRADIENT_NORM = 1.0
 LOSS_SCALE_GROWTH = 2 ** (1 / 1000)  # on each good fp16 step; a bad one halves the scale
 USUAL_TOKENS = 1024  # in a batch
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
@@ -45,11 +44,18 @@ class Learner:
     """
 
     def __init__(
-        self, model: GLAT, ranks: Ranks, dtype: torch.dtype, tuning: Tuning | None = None
+        self,
+        model: GLAT,
+        ranks: Ranks,
+        dtype: torch.dtype,
+        tuning: Tuning | None = None,
+        *,
+        weight_decay: float = WEIGHT_DECAY,
+        clip_norm: float | None = None,
     ) -> None:
         """`model` is in fp32 on the CPU, and is moved and converted in place."""
         self._ranks, device, self._half = ranks, ranks.device, dtype != torch.float32
-        tuning = tuning or Tuning()
+        tuning, self._clip_norm = tuning or Tuning(), clip_norm or MAX_GRADIENT_NORM
         self.frozen = freeze(model, tuning, device, dtype)
         trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
         self._weights = {name: weight.detach() for name, weight in trained.items()}
@@ -61,13 +67,13 @@ class Learner:
         if self._half:
             for master in self._masters:
                 master.grad = torch.empty_like(master)
-        # Pretrained weights each have a rate of their own, and do not decay.
+        # Pretrained weights each have a rate of their own.
         self._units = tuning.units
         groups = [{"params": [self._weights[k]], "unit": unit} for k, unit in self._units.items()]
         self._adam = torch.optim.AdamW(
             groups or [{"params": self._masters, "unit": 1.0}],
             betas=BETAS,
-            weight_decay=0 if groups else WEIGHT_DECAY,
+            weight_decay=weight_decay,
             fused=True,
         )
         self._scaled = dtype == torch.float16
@@ -101,7 +107,7 @@ class Learner:
         # The fused optimiser divides by `grad_scale`, which unscales and clips at once, and changes
         # nothing if `found_inf` is set. GradScaler drives it in the same way.
         surplus = scale * scored / self._ranks.count  # the ranks' gradients were averaged
-        clipped = torch.maximum(surplus, norm / MAX_GRADIENT_NORM)
+        clipped = torch.maximum(surplus, norm / self._clip_norm)
         vars(self._adam).update(grad_scale=clipped, found_inf=(~good).float())
         for group in self._adam.param_groups:
             group["lr"] = lr * group["unit"]
@@ -113,6 +119,16 @@ class Learner:
             self._loss_scale = (self._loss_scale * change).clamp(min=1)
         means = good.float(), loss / scored, right / positions, revealed / positions
         return torch.where(good, torch.stack(means), 0)
+
+    @torch.no_grad()
+    def score(self, batch: Batch, objective: Objective) -> Tensor:
+        """The batch's `Sums`, without dropout."""
+        if batch.seed is not None:
+            _seed(self._ranks.device, batch.seed)
+        try:
+            return torch.stack(self.model.eval().sums(batch.source, batch.target, objective))
+        finally:
+            self.model.train()
 
     def _backward(self, batch: Batch, objective: Objective, scale: Tensor, last: bool) -> Tensor:
         """Adds to the gradients, which the ranks share after the `last` batch."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from glat_fast.atomic import atomically
 from glat_fast.errors import UserError
 from glat_fast.reading import open_lines, pairs
-from glat_fast.training.best import Valid
+from glat_fast.training.inputs import Valid
 
 MAX_HELD_OUT, HELD_OUT_SHARE = 300, 0.05
 

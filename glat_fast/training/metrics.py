@@ -1,12 +1,14 @@
-"""metrics.csv: a row for each report, for pandas, gnuplot or a spreadsheet."""
+"""A run's reports: a row of metrics.csv for each, and if asked for, TensorBoard's events."""
 
 import csv
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from glat_fast.atomic import write_atomically
+from glat_fast.errors import UserError
 
-METRICS = "metrics.csv"
+METRICS, EVENTS = "metrics.csv", "tensorboard"
 
 
 class Report(NamedTuple):
@@ -20,28 +22,66 @@ class Report(NamedTuple):
     first_pass_accuracy: float | None
     revealed: float | None
     valid_bleu: float | None = None
+    valid_loss: float | None = None
+    valid_revealed: float | None = None
+    tokens_per_second: int | None = None  # of the targets
 
     def __str__(self) -> str:
-        text = f"step {self.step}  epoch {self.epoch}  {self.minutes:.1f} min  loss {self.loss:.3f}"
-        if self.revealed is not None:
-            text += f"  first-pass accuracy {self.first_pass_accuracy:.1%}"
-            text += f"  revealed {self.revealed:.1%}"
-        if self.valid_bleu is not None:
-            text += f"  valid BLEU {self.valid_bleu:.2f}"
-        return text
+        shown = [
+            text.format(value)
+            for name, text in _SHOWN.items()
+            if (value := getattr(self, name)) is not None
+        ]
+        return "  ".join(shown)
 
 
-def rewind(folder: Path, step: int) -> None:
-    """Start the file, or drop the rows after `step`, which a resumed run will write again."""
-    path, lines = folder / METRICS, [",".join(Report._fields).encode() + b"\n"]
-    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
-        first = line.partition(b",")[0]
-        if line.endswith(b"\n") and first.isdigit() and int(first) <= step:
-            lines.append(line)
-    write_atomically(path, b"".join(lines))
+_SHOWN = {
+    "step": "step {}",
+    "epoch": "epoch {}",
+    "minutes": "{:.1f} min",
+    "loss": "loss {:.3f}",
+    "first_pass_accuracy": "first-pass accuracy {:.1%}",
+    "revealed": "revealed {:.1%}",
+    "valid_bleu": "valid BLEU {:.2f}",
+    "valid_loss": "valid loss {:.3f}",
+    "valid_revealed": "valid revealed {:.1%}",
+    "tokens_per_second": "{:,} tokens/s",
+}
 
 
-def append(folder: Path, report: Report) -> None:
-    with (folder / METRICS).open("a", newline="") as file:
-        cells = (f"{value:.6g}" if isinstance(value, float) else value for value in report)
-        csv.writer(file, lineterminator="\n").writerow(cells)
+def check_tensorboard() -> None:
+    if find_spec("tensorboard") is None:
+        raise UserError("--tensorboard needs that package: pip install 'glat-fast[tensorboard]'")
+
+
+class Metrics:
+    def __init__(self, folder: Path, step: int, tensorboard: bool) -> None:
+        """Drops the reports after `step`, which a resumed run will write again."""
+        self._path, self._events = folder / METRICS, None
+        lines = [",".join(Report._fields).encode() + b"\n"]
+        for line in self._path.read_bytes().splitlines(True) if self._path.exists() else ():
+            first = line.partition(b",")[0]
+            if line.endswith(b"\n") and first.isdigit() and int(first) <= step:
+                newer_columns = len(Report._fields) - 1 - line.count(b",")
+                lines.append(line.rstrip() + b"," * newer_columns + b"\n")
+        write_atomically(self._path, b"".join(lines))
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._events = SummaryWriter(str(folder / EVENTS), purge_step=step + 1)
+
+    def append(self, report: Report) -> None:
+        with self._path.open("a", newline="") as file:
+            cells = (f"{value:.6g}" if isinstance(value, float) else value for value in report)
+            csv.writer(file, lineterminator="\n").writerow(cells)
+        if self._events is not None:
+            for name, value in report._asdict().items():
+                if name != "step" and value is not None:
+                    group = "valid" if name.startswith("valid_") else "train"
+                    tag = f"{group}/{name.removeprefix('valid_')}"
+                    self._events.add_scalar(tag, value, report.step)
+            self._events.flush()
+
+    def close(self) -> None:
+        if self._events is not None:
+            self._events.close()

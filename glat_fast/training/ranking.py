@@ -19,7 +19,7 @@ from glat_fast.model.packing import PAD
 from glat_fast.model.parts import Parts
 from glat_fast.model.ranking import Ranking
 from glat_fast.model.search import USUAL_BEAM, Search
-from glat_fast.training.best import Valid
+from glat_fast.training.inputs import Valid
 from glat_fast.translation.flat_codec import FlatCodec
 from glat_fast.translation.translator import Translator
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,18 @@ class Ranks:
     device: torch.device
     index: int = 0
     count: int = 1
+    lone_threads: int | None = None  # for the first rank, while the others wait for it
+
+    def prepare(self, work: Callable[[], _Result]) -> _Result:
+        """As `first`, on every core: torchrun gives each rank one thread."""
+        if self.lone_threads is None:
+            return self.first(work)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.lone_threads)
+        try:
+            return self.first(work)
+        finally:
+            torch.set_num_threads(threads)
 
     def first(self, work: Callable[[], _Result]) -> _Result:
         """Do `work` on the first rank. Every rank gets its result, or its error."""
@@ -56,7 +69,7 @@ class Ranks:
 
 
 @contextmanager
-def joined(device_name: str | None) -> Iterator[Ranks]:
+def joined(device_name: str | None, threads: int | None) -> Iterator[Ranks]:
     """Under torchrun, each rank on a machine takes its own GPU, and only the first logs."""
     device = resolve_device(device_name)
     if not dist.is_torchelastic_launched():
@@ -71,5 +84,9 @@ def joined(device_name: str | None) -> Iterator[Ranks]:
     dist.init_process_group(backend, timeout=PATIENCE)
     if dist.get_rank():
         logging.getLogger("glat_fast").setLevel(logging.ERROR)
-    yield Ranks(device, dist.get_rank(), dist.get_world_size())
+    yield Ranks(device, dist.get_rank(), dist.get_world_size(), None if threads else _cores())
     dist.destroy_process_group()  # not after an error: it would wait for ranks that wait for us
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()

@@ -1,7 +1,8 @@
 """What a run was asked to do, and the defaults for what it was not told."""
 
+import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from glat_fast.errors import UserError
@@ -9,6 +10,18 @@ from glat_fast.model import archs
 from glat_fast.model.config import ARCHS, COPIES, PRESETS, GLATConfig
 from glat_fast.model.form import LayerForm
 
+log = logging.getLogger(__name__)
+
+# The fields of GLATConfig that have a flag.
+SHAPE: tuple[str, ...] = (
+    "encoder_layers",
+    "decoder_layers",
+    "width",
+    "feed_forward",
+    "heads",
+    "max_positions",
+)
+SHAPE += ("upsampling", "shortlist", "copy")
 SCHEDULES = ("trapezoid", "inverse-sqrt", "linear")
 DISTANCES = ("hamming", "levenshtein", "lcs")
 COUNTS = ("floor", "round", "bernoulli")
@@ -48,6 +61,7 @@ _RECIPES |= {
     "pretrained": _Recipe(2000, 1024, 100, "trapezoid", dict.fromkeys(SCHEDULES, 1e-3)),
     "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(SCHEDULES, 6e-3)),
 }
+_PRETRAINED = ("pretrained", "student")
 _STUDENT: dict[str, Any] = {
     "loss": "bigram",
     "glance_until": 0.0,
@@ -56,7 +70,10 @@ _STUDENT: dict[str, Any] = {
     "dropout": 0.0,
 }
 NEW_STUDENT = {"bigram_from": 0.1}  # what differs if it has had no training yet
-MAX_WARMUP_SHARE = 0.2  # a short run warms up sooner
+WARMUP_SHARE = 0.2  # a short run warms up sooner
+WEIGHT_DECAY = 0.01
+MAX_GRADIENT_NORM = 1.0
+MAX_WEIGHT = 1000  # an epoch's order holds a pair once for each use
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,24 +106,40 @@ class Settings:
     thaw: int | None = None  # see Tuning.of
     relative_rates: bool = False
     compact: bool = False  # the folder gets int8 weights
+    weight: tuple[float, ...] | None = None  # of each --src: how often an epoch holds its pairs
+    warmup_share: float = WARMUP_SHARE
+    weight_decay: float = WEIGHT_DECAY
+    clip_norm: float = MAX_GRADIENT_NORM
+    validate_every: int | None = None
+    patience: int | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
             raise UserError("give --steps or --minutes, not both")
-        for name, value in (("--lr", self.lr), ("--minutes", self.minutes)):
-            if value is not None and not 0 < value < 1e9:
-                raise UserError(f"{name} must be a positive number, not {value}")
-        for name, value in (
-            ("--dropout", self.dropout),
-            ("--label-smoothing", self.label_smoothing),
-        ):
-            if not 0 <= value < 1:
-                raise UserError(f"{name} must be at least 0 and below 1, not {value}")
+        for name in ("lr", "minutes", "clip_norm"):
+            if (value := getattr(self, name)) is not None and not 0 < value < 1e9:
+                raise UserError(f"{flag(name)} must be above 0 and below 1e9, not {value}")
+        for name in ("dropout", "label_smoothing", "weight_decay"):
+            if not 0 <= (value := getattr(self, name)) < 1:
+                raise UserError(f"{flag(name)} must be at least 0 and below 1, not {value}")
+        for weight in self.weight or ():
+            if not 0 < weight <= MAX_WEIGHT:
+                raise UserError(f"--weight must be above 0 and at most {MAX_WEIGHT}, not {weight}")
+        if not 0 < self.warmup_share <= 1:
+            raise UserError(
+                f"--warmup-share must be above 0 and at most 1, not {self.warmup_share}"
+            )
         for name in ("bigram_from", "glance_until"):
             if not 0 <= (share := getattr(self, name)) <= 1:
                 raise UserError(f"{flag(name)} must lie between 0 and 1, not {share}")
         if self.loss == "bigram" and self.label_smoothing:
             raise UserError("--label-smoothing is for --loss ctc, not bigram")
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Settings":
+        implied = {"weight_decay": 0.0} if fields.get("relative_rates") else {}
+        weight = tuple(fields.get("weight") or ()) or None
+        return cls(**implied | fields | {"weight": weight})
 
     @classmethod
     def fresh(
@@ -120,12 +153,12 @@ class Settings:
         if init is None:
             arch, preset = given.get("arch", "glat-ctc"), given.get("preset", "tiny")
             _check_use(arch, given | shape)
-            config = replace(PRESETS[preset], **dict[str, Any](shape, arch=arch, shortlist=0))
+            config = shaped(PRESETS[preset], shape | {"arch": arch, "shortlist": 0})
         else:
             config, arch, preset = init, init.arch, _recipe_for(init)
             _check_use(arch, given | shape)
         recipe, ctc = _RECIPES[preset], config.ctc
-        schedule = given.get("schedule", recipe.schedule)
+        schedule, relative = given.get("schedule", recipe.schedule), preset in _PRETRAINED
         defaults: dict[str, Any] = {
             "arch": arch,
             "preset": preset,
@@ -141,9 +174,10 @@ class Settings:
             "share_dropout": config.architecture.glances,
             "dropout": 0.1,
             "label_smoothing": config.architecture.default_label_smoothing,
-            "relative_rates": preset in ("pretrained", "student"),
+            "relative_rates": relative,
+            "weight_decay": 0.0 if relative else WEIGHT_DECAY,
         }
-        return cls(**defaults | (_STUDENT if preset == "student" else {}) | given)
+        return cls(**defaults | (_STUDENT if preset == "student" else {}) | _whole(given, schedule))
 
     def resumed(self, given: dict[str, Any]) -> "Settings":
         """These settings, with the changes that a resumed run may make."""
@@ -152,9 +186,23 @@ class Settings:
             if given.get(name, old := getattr(self, name)) != old:
                 raise UserError(f"cannot resume with --{name} {given[name]}: the run has {old}")
         _check_use(self.arch, given)
+        changes = _whole(given, given.get("schedule", self.schedule))
         if given.keys() & {"steps", "minutes"}:
-            given = {"steps": None, "minutes": None} | given
-        return replace(self, **given)
+            changes = {"steps": None, "minutes": None} | changes
+        new = replace(self, **changes)
+        before, after = self.flags(), new.flags()
+        for name in after:
+            if after[name] not in (None, old := before[name]):
+                had = "none" if old is None else old
+                log.warning("%s is now %s; the run had %s", flag(name), after[name], had)
+        return new
+
+    def flags(self) -> dict[str, Any]:
+        """Under the names that `train` takes."""
+        flags = asdict(self) | {"glance_ratio": f"{self.glance_start}:{self.glance_end}"}
+        for name in ("glance_start", "glance_end", "relative_rates", "compact"):
+            del flags[name]
+        return flags
 
     def fraction_done(self, step: int, seconds: float) -> float:
         if self.minutes is not None:
@@ -165,13 +213,13 @@ class Settings:
         """For the update after `step` earlier ones."""
         if self.schedule == "linear":
             return self.lr * (1 - done * 29 / 30)  # the paper's goes from 3e-4 to 1e-5
-        warmed = max((step + 1) / self.warmup, done / MAX_WARMUP_SHARE)
+        warmed = max((step + 1) / max(self.warmup, 1), done / self.warmup_share)
         if self.schedule == "inverse-sqrt":
             return self.lr * min(warmed, 1 / math.sqrt(warmed))
         return self.lr * min(warmed, 1, 2 * (1 - done))
 
     def glance_ratio(self, done: float) -> float | None:
-        if done >= self.glance_until:
+        if done >= self.glance_until and self.glance_until < 1:
             return None
         return self.glance_start + done / self.glance_until * (self.glance_end - self.glance_start)
 
@@ -187,9 +235,32 @@ def _check_choices(given: dict[str, Any]) -> None:
 
 def _check_use(arch: str, given: dict[str, Any]) -> None:
     for name in given:
-        takers = [other for other in ARCHS if name in archs.named(other).settings]
-        if takers and arch not in takers:
-            raise UserError(f"{flag(name)} is for --arch {' or '.join(takers)}, not {arch}")
+        if not suits(arch, name):
+            raise UserError(f"{flag(name)} is for --arch {' or '.join(_takers(name))}, not {arch}")
+
+
+def suits(arch: str, name: str) -> bool:
+    return arch in (_takers(name) or [arch])
+
+
+def _takers(name: str) -> list[str]:
+    """Empty for a setting that every architecture takes."""
+    name = name.replace("glance_ratio", "glance_start")
+    return [arch for arch in ARCHS if name in archs.named(arch).settings]
+
+
+def _whole(given: dict[str, Any], schedule: str) -> dict[str, Any]:
+    """A warm-up that is asked for is not cut short."""
+    for name in ("warmup", "warmup_share"):
+        if name in given and schedule == "linear":
+            raise UserError(f"{flag(name)} is not for --schedule linear, which has no warm-up")
+    return {"warmup_share": 1.0} | given if "warmup" in given else given
+
+
+def shaped(preset: GLATConfig, fields: dict[str, Any]) -> GLATConfig:
+    """By default the feed-forward blocks keep their proportion to the width."""
+    inner = preset.feed_forward * fields.get("width", preset.width) // preset.width
+    return replace(preset, **{"feed_forward": inner} | fields)
 
 
 def _recipe_for(init: GLATConfig) -> str:

@@ -2,85 +2,84 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
-from glat_fast.model import archs, folder, loading
+from glat_fast.model import archs, loading
 from glat_fast.model.config import PRESETS
 from glat_fast.model.parts import Parts
+from glat_fast.parallel import Pair
 from glat_fast.tokenizer import Tokenizer
-from glat_fast.training import tokenised
-from glat_fast.training.best import Valid
-from glat_fast.training.checkpoint import CHECKPOINT, WORK, Checkpoint, Position
-from glat_fast.training.metrics import METRICS
-from glat_fast.training.settings import Settings, flag
+from glat_fast.training import place, tokenised
+from glat_fast.training.checkpoint import WEIGHT, WORK, Checkpoint, Position
+from glat_fast.training.inputs import Valid
+from glat_fast.training.request import Request
+from glat_fast.training.settings import Settings, flag, shaped
 from glat_fast.training.text import Text, set_aside
 
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    out: Path
-    resume: bool
-    given: dict[str, Any]  # the fields of Settings that were asked for
-    shape: dict[str, Any]  # and those of GLATConfig
-    vocab_size: int | None = None
-    tokenizer: Path | None = None
-    init: Callable[[Text], Parts] | None = None  # makes the model that a new run starts from
+DEFAULT_MODEL = "default"
 
 
-def initial(name: str, prefix: str | None, given: dict[str, Any], shape: dict[str, Any]) -> Parts:
+class Start(NamedTuple):
+    run: Checkpoint
+    valid: Valid | None
+
+
+def initial(request: Request) -> Parts:
     """The model of --init. Its upsampling and shortlist can change, since no weight holds them."""
-    parts = loading.read(name, prefix)
-    for key, value in (shape | given).items():
-        settled = key in ("arch", "encoder_layers", "decoder_layers", "copy")
+    name, shape = request.inputs.init, request.shape
+    bundled = name == DEFAULT_MODEL and not Path(DEFAULT_MODEL).is_dir()
+    parts = loading.read(None if bundled else name, request.inputs.prefix)
+    for key, value in (shape | request.given).items():
+        settled = key == "arch" or (key in shape and key not in ("upsampling", "shortlist"))
         if settled and value != (own := getattr(parts.config, key)):
             raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
-    Settings.fresh(given, shape, parts.config)
+    Settings.fresh(request.given, shape, parts.config)
     weights = parts.weights
     if "shortlist" in shape:  # it is then made from this run's text
         weights = {key: weight for key, weight in weights.items() if weight.is_floating_point()}
     return replace(parts, config=replace(parts.config, **shape), weights=weights)
 
 
-def begin(request: Request, pairs: Iterable[tuple[str, str]], valid: Valid | None) -> Checkpoint:
-    """The run, with its text tokenised under `request.out`."""
-    resumed = _resumed(request, valid) if request.resume else None
-    if resumed is None:
-        check_out(request.out)
-    with set_aside(pairs) as text:
-        run = resumed or (
-            _from(request.init(text), request) if request.init else _new(request, text)
-        )
-        at = run.position
-        at.corpus = tokenised.prepare(
-            request.out / WORK, text, run.tokenizer, run.config, at.corpus
-        )
-    fingerprint = hashlib.sha256(json.dumps(valid).encode()).hexdigest()
-    if valid and at.valid != fingerprint:
-        at.valid, at.best_bleu, at.best = fingerprint, -1, []
-    return run
-
-
-def check_out(out: Path) -> None:
-    """`out` must be able to take a new run."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"--out {out} is a file, not a folder")
-    for name in (CHECKPOINT, METRICS, *folder.FILES):
-        if (out / name).exists():
-            advice = "add --resume, or choose" if name == CHECKPOINT else "choose"
-            raise UserError(f"{out} already holds {name}: {advice} another --out")
+def begin(request: Request, texts: Sequence[Iterable[Pair]], valid: Valid | None) -> Start:
+    """The run, with its text tokenised under `request.out`. A resumed one needs no text."""
+    out = request.out
+    if request.resume:
+        run = _resumed(request)
+        valid = valid or _kept_valid(run, out)
+        if run.settings.patience and not valid:
+            raise UserError("--patience needs --valid-src")
+        _resume_text(run, out / WORK, texts)
+    else:
+        place.check_free(out)
+        with set_aside(*texts) as text:
+            run = _from(request.init(text), request) if request.init else _new(request, text)
+            with tokenised.made(text, run.tokenizer, run.config) as ids:
+                (out / WORK).mkdir(parents=True, exist_ok=True)
+                (out / place.UNSTARTED).touch()
+                run.position.corpus, run.position.parts = ids.store(out / WORK)
+    at = run.position
+    if run.settings.weight and len(run.settings.weight) != (count := len(at.parts) or 1):
+        raise UserError(f"the run has {count} --src: give a --weight for each")
+    if valid:
+        write_atomically(out / place.VALID, json.dumps(valid).encode())
+        if at.valid != (fingerprint := _fingerprint(valid)):
+            at.valid, at.best_bleu, at.best, at.stale = fingerprint, -1, [], 0
+    return Start(run, valid)
 
 
 def _new(request: Request, text: Text) -> Checkpoint:
-    settings = Settings.fresh(request.given, request.shape)
+    settings, inputs = Settings.fresh(request.given, request.shape), request.inputs.absolute()
     preset = PRESETS[settings.preset]
-    if request.tokenizer is None:
-        tokenizer = Tokenizer.train(text.lines(), request.vocab_size or preset.vocab_size)
+    if request.inputs.tokenizer is None:
+        inputs = replace(inputs, vocab_size=(size := inputs.vocab_size or preset.vocab_size))
+        tokenizer = Tokenizer.train(text.lines(), size)
     else:
-        tokenizer = Tokenizer.load(request.tokenizer)
+        tokenizer = Tokenizer.load(Path(request.inputs.tokenizer))
     fields: dict[str, Any] = {
         "arch": settings.arch,
         "vocab_size": len(tokenizer),
@@ -89,30 +88,70 @@ def _new(request: Request, text: Text) -> Checkpoint:
     }
     if preset.shortlist >= len(tokenizer):  # a small text has nothing to leave out
         fields["shortlist"] = 0
-    config = replace(preset, **fields | request.shape)
-    return Checkpoint(settings, config, tokenizer, Position(), {})
+    config = shaped(preset, fields | request.shape)
+    return Checkpoint(settings, config, tokenizer, Position(), {}, inputs)
 
 
 def _from(model: Parts, request: Request) -> Checkpoint:
     assert model.tokenizer is not None
     settings = replace(Settings.fresh(request.given, {}, model.config), compact=model.compact)
     config = replace(model.config, dropout=settings.dropout)
-    tensors = {f"weight/{name}": weight for name, weight in model.weights.items()}
-    return Checkpoint(settings, config, model.tokenizer, Position(), tensors)
+    tensors = {WEIGHT + name: weight for name, weight in model.weights.items()}
+    inputs = request.inputs.absolute()
+    return Checkpoint(settings, config, model.tokenizer, Position(), tensors, inputs, model.ranking)
 
 
-def _resumed(request: Request, valid: Valid | None) -> Checkpoint:
-    run, path, size = Checkpoint.load(request.out), request.tokenizer, request.vocab_size
-    if path is not None and path.read_bytes() != run.tokenizer.proto:
-        raise UserError(f"cannot resume with --tokenizer {path}: the run has another")
+def _resumed(request: Request) -> Checkpoint:
+    run, new = Checkpoint.load(request.out), request.inputs.absolute()
+    if new.tokenizer is not None and Path(new.tokenizer).read_bytes() != run.tokenizer.proto:
+        raise UserError(f"cannot resume with --tokenizer {new.tokenizer}: the run has another")
     # A larger size is what the same command asks for, when the text had fewer pieces.
-    if size is not None and size < len(run.tokenizer):
+    if (size := new.vocab_size) is not None and size < len(run.tokenizer):
         raise UserError(f"cannot resume with --vocab-size {size}: the run has {len(run.tokenizer)}")
     for name, value in request.shape.items():
         if value != (old := getattr(run.config, name)):
             raise UserError(f"cannot resume with {flag(name)} {value}: the run has {old}")
     run.settings = run.settings.resumed(request.given)
+    run.inputs = run.inputs.updated(new)
     run.config = replace(run.config, dropout=run.settings.dropout)
-    if run.position.valid and not valid:
-        raise UserError("this run keeps its best model by BLEU: give --valid-src and --valid-tgt")
     return run
+
+
+def _resume_text(run: Checkpoint, work: Path, texts: Sequence[Iterable[Pair]]) -> None:
+    """Text that is given must be the run's. Without any, it is read only to mend the ids."""
+    at = run.position
+    damaged = tokenised.damaged(work, at.corpus)
+    if not texts and damaged:
+        if not run.inputs.can_read_again("src", "tgt"):
+            raise UserError(f"{damaged}: give --src and --tgt, and it is made again")
+        texts = run.inputs.texts()
+    if not texts:
+        return
+    with set_aside(*texts) as text:
+        if damaged or not tokenised.holds(work, text, run.tokenizer, run.config):
+            with tokenised.made(text, run.tokenizer, run.config) as ids:
+                if ids.fingerprint != at.corpus:
+                    raise UserError(
+                        "cannot resume: --src and --tgt are not the text that the run began with"
+                    )
+                _, at.parts = ids.store(work)
+
+
+def _kept_valid(run: Checkpoint, out: Path) -> Valid | None:
+    path, wanted = out / place.VALID, run.position.valid
+    if not wanted:
+        return None
+    if path.is_file() and hashlib.sha256(data := path.read_bytes()).hexdigest() == wanted:
+        sources, targets = json.loads(data)
+        return sources, targets
+    readable = run.inputs.can_read_again("valid_src", "valid_tgt")
+    if readable and _fingerprint(valid := run.inputs.valid()) == wanted:
+        return valid
+    raise UserError(
+        f"this run keeps its best model by BLEU, and {path} is missing or damaged: "
+        "give --valid-src and --valid-tgt"
+    )
+
+
+def _fingerprint(valid: Valid | None) -> str:
+    return hashlib.sha256(json.dumps(valid).encode()).hexdigest()

@@ -7,20 +7,24 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from glat_fast.errors import UserError
+from glat_fast.parallel import Pair
 from glat_fast.reading import LineDigest
 
 _LINES_AT_ONCE = 20_000
 
 
 class Text:
-    def __init__(self, pairs: Iterable[tuple[str, str]], files: list[IO[str]]) -> None:
+    def __init__(self, parts: Iterable[Iterable[Pair]], files: list[IO[str]]) -> None:
         self._files, digests, blank = files, (LineDigest(), LineDigest()), True
-        pairs = iter(pairs)
-        while chunk := list(itertools.islice(pairs, _LINES_AT_ONCE)):
-            for lines, file, digest in zip(zip(*chunk, strict=True), files, digests, strict=True):
-                file.write("\n".join(lines) + "\n")
-                digest.update(lines)
-                blank = blank and not any(map(str.strip, lines))
+        self.sizes: list[int] = []  # the pairs in each part
+        for pairs in map(iter, parts):
+            while chunk := list(itertools.islice(pairs, _LINES_AT_ONCE)):
+                sides = zip(*chunk, strict=True)
+                for lines, file, digest in zip(sides, files, digests, strict=True):
+                    file.write("\n".join(lines) + "\n")
+                    digest.update(lines)
+                    blank = blank and not any(map(str.strip, lines))
+            self.sizes.append(digests[0].lines - sum(self.sizes))
         if blank:
             raise UserError("the training files hold only empty lines")
         self.digest = "".join(digest.text() for digest in digests)
@@ -36,12 +40,12 @@ class Text:
 
 
 @contextmanager
-def set_aside(pairs: Iterable[tuple[str, str]]) -> Iterator[Text]:
+def set_aside(*parts: Iterable[Pair]) -> Iterator[Text]:
     with (
         TemporaryFile("w+", encoding="utf-8", newline="\n") as sources,
         TemporaryFile("w+", encoding="utf-8", newline="\n") as targets,
     ):
-        yield Text(pairs, [sources, targets])
+        yield Text(parts, [sources, targets])
 
 
 def _lines(file: IO[str]) -> Iterator[str]:

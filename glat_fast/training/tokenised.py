@@ -1,15 +1,17 @@
 """Tokenises the training text once, into files that every rank and every resumed run maps."""
 
 import hashlib
+import itertools
 import json
 import logging
 import shutil
 from array import array
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 from glat_fast.atomic import atomically, write_atomically
 from glat_fast.errors import UserError
@@ -22,67 +24,99 @@ log = logging.getLogger(__name__)
 IDS = "ids.int32"  # each pair's source, then its target
 ENDS = "ends.int64"  # 0, and then where each of those ends
 _SUMMARY = "corpus.json"
+FILES = IDS, ENDS, _SUMMARY
 _EMPTY, _TOO_LONG, _INFEASIBLE = _FAULTS = "empty", "too long", "infeasible for CTC"
 
 
-def prepare(
-    folder: Path, text: Text, tokenizer: Tokenizer, config: GLATConfig, expected: str
-) -> str:
-    """Make `folder` hold the usable pairs, and return their fingerprint.
+class Made(NamedTuple):
+    """The usable pairs, still in temporary files: a refused run writes nothing."""
 
-    If that is not `expected`, which is empty for a new run, nothing is written.
-    """
-    limits = config.ctc, config.positions(99), config.max_source, config.max_target
-    key = hashlib.sha256(f"{text.digest}{limits}".encode() + tokenizer.proto).hexdigest()
-    summary = _summary(folder)
-    if summary.get("key") != key or expected not in ("", summary["fingerprint"]):
-        with TemporaryFile() as ids, TemporaryFile() as ends:
-            report = _tokenise(text, tokenizer, config, ids, ends)
-            digest = hashlib.sha256()
-            for file in (ids, ends):
-                file.seek(0)
-                hashlib.file_digest(file, lambda: digest)
-            if expected not in ("", digest.hexdigest()):
-                raise UserError(
-                    "cannot resume: --src and --tgt are not the text that the run began with"
-                )
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / _SUMMARY).unlink(missing_ok=True)
-            for name, file in ((IDS, ids), (ENDS, ends)):
-                file.seek(0)
-                with atomically(folder / name) as copy:
-                    shutil.copyfileobj(file, copy)
-        summary = {"key": key, "fingerprint": digest.hexdigest(), "report": report}
-        write_atomically(folder / _SUMMARY, json.dumps(summary | _sizes(folder)).encode())
-    log.info("%s", summary["report"])
-    return summary["fingerprint"]
+    files: tuple[IO[bytes], IO[bytes]]
+    fingerprint: str
+    key: str  # of what they were made from
+    parts: list[int]  # the pairs of each --src
+    report: str
+
+    def store(self, folder: Path) -> tuple[str, list[int]]:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _SUMMARY).unlink(missing_ok=True)
+        for name, file in zip((IDS, ENDS), self.files, strict=True):
+            file.seek(0)
+            with atomically(folder / name) as copy:
+                shutil.copyfileobj(file, copy)
+        summary = {"key": self.key, "report": self.report}
+        write_atomically(folder / _SUMMARY, json.dumps(summary).encode())
+        log.info("%s", self.report)
+        return self.fingerprint, self.parts
 
 
-def _summary(folder: Path) -> dict[str, Any]:
-    """Empty unless the files are whole."""
-    with suppress(FileNotFoundError, ValueError):
+@contextmanager
+def made(text: Text, tokenizer: Tokenizer, config: GLATConfig) -> Iterator[Made]:
+    with TemporaryFile() as ids, TemporaryFile() as ends:
+        parts, report = _tokenise(text, tokenizer, config, ids, ends)
+        key = _key(text, tokenizer, config)
+        yield Made((ids, ends), _fingerprint((ids, ends)), key, parts, report)
+
+
+def damaged(folder: Path, fingerprint: str) -> str | None:
+    """What is wrong with the stored ids, if anything."""
+    for name in (IDS, ENDS):
+        if not (folder / name).is_file():
+            return f"{folder / name} is missing"
+    with (folder / IDS).open("rb") as ids, (folder / ENDS).open("rb") as ends:
+        whole = _fingerprint((ids, ends)) == fingerprint
+    return None if whole else f"{folder / IDS} or {ENDS} is damaged"
+
+
+def holds(folder: Path, text: Text, tokenizer: Tokenizer, config: GLATConfig) -> bool:
+    """Whether the stored ids were made from this text."""
+    try:
         summary = json.loads((folder / _SUMMARY).read_bytes())
-        if _sizes(folder).items() <= summary.items():
-            return summary
-    return {}
+        key, report = summary["key"], summary["report"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False
+    if same := key == _key(text, tokenizer, config):
+        log.info("%s", report)
+    return same
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    return {name: (folder / name).stat().st_size for name in (IDS, ENDS)}
+def fault(source: list[int], target: list[int], config: GLATConfig) -> str | None:
+    """Why the model cannot learn from a pair."""
+    if not source or not target:
+        return _EMPTY
+    if len(source) > config.max_source or len(target) > config.max_target:
+        return _TOO_LONG
+    return None if config.architecture.can_write(config, source, target) else _INFEASIBLE
+
+
+def _key(text: Text, tokenizer: Tokenizer, config: GLATConfig) -> str:
+    limits = config.ctc, config.positions(99), config.max_source, config.max_target
+    cuts = text.sizes[:-1] or ""
+    return hashlib.sha256(f"{text.digest}{limits}{cuts}".encode() + tokenizer.proto).hexdigest()
+
+
+def _fingerprint(files: Iterable[IO[bytes]]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        file.seek(0)
+        hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type]
+    return digest.hexdigest()
 
 
 def _tokenise(
     text: Text, tokenizer: Tokenizer, config: GLATConfig, ids_file: IO[bytes], ends_file: IO[bytes]
-) -> str:
-    """Writes the pairs that the model can learn from, and describes the others."""
+) -> tuple[list[int], str]:
+    """Writes the pairs that the model can learn from, counts them, and describes the others."""
     faults: Counter[str | None] = Counter()
-    written = 0
+    written, parts = 0, [0] * len(text.sizes)
+    owners = itertools.chain.from_iterable(map(itertools.repeat, itertools.count(), text.sizes))
     ends_file.write(array("q", [0]))
     for sources, targets in text.chunks():
         ids, ends = array("i"), array("q")
         for pair in zip(tokenizer.encode(sources), tokenizer.encode_targets(targets), strict=True):
-            faults[fault := _fault(*pair, config)] += 1
-            for side in () if fault else pair:
+            faults[cause := fault(*pair, config)] += 1
+            parts[next(owners)] += not cause
+            for side in () if cause else pair:
                 ids.extend(side)
                 ends.append(written + len(ids))
         ids_file.write(ids)
@@ -91,12 +125,7 @@ def _tokenise(
     reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS if config.ctc or f != _INFEASIBLE)
     if not faults[None]:
         raise UserError(f"no training pair is usable: {reasons}")
-    return f"training on {faults[None]} of {faults.total()} pairs; skipped {reasons}"
-
-
-def _fault(source: list[int], target: list[int], config: GLATConfig) -> str | None:
-    if not source or not target:
-        return _EMPTY
-    if len(source) > config.max_source or len(target) > config.max_target:
-        return _TOO_LONG
-    return None if config.architecture.can_write(config, source, target) else _INFEASIBLE
+    if 0 in parts:
+        raise UserError(f"no pair of --src number {parts.index(0) + 1} is usable: {reasons}")
+    each = f" ({' + '.join(map(str, parts))})" if len(parts) > 1 else ""
+    return parts, f"training on {faults[None]} of {faults.total()} pairs{each}; skipped {reasons}"

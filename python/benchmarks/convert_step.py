@@ -35,7 +35,8 @@ def main(source: Path, target: Path, model: Path = BUNDLED, steps: int = 12) -> 
     assert net.tokenizer is not None
     settings, precision = Settings.fresh({}, {}, net.config), hardware.resolve_precision(None, cpu)
     with tempfile.TemporaryDirectory() as work, set_aside(pairs(source, target, "utf-8")) as text:
-        tokenised.prepare(Path(work), text, net.tokenizer, net.config, "")
+        with tokenised.made(text, net.tokenizer, net.config) as ids:
+            ids.store(Path(work))
         corpus = Corpus(Path(work), net.config)
         drawn = itertools.islice(corpus.stream(settings.batch_tokens, 1, 0, 0), steps + 1)
         batches = [corpus.batch(numbers) for *_, numbers in drawn]
@@ -43,7 +44,7 @@ def main(source: Path, target: Path, model: Path = BUNDLED, steps: int = 12) -> 
     pieces = torch.cat([common, torch.randint(net.config.vocab_size, (SAMPLED_PIECES,))])
     tuning, dtype = Tuning.of(net, 0, relative_rates=True), hardware.PRECISIONS[precision]
     stock = StockStudent(net, tuning, dtype)
-    learner = Learner(copy.deepcopy(net).train(), Ranks(cpu), dtype, tuning)
+    learner = Learner(copy.deepcopy(net).train(), Ranks(cpu), dtype, tuning, weight_decay=0)
     objective, rate = Objective(ratio=None, bigram=True, softmax_pieces=pieces), settings.lr / 100
 
     def ours(batch: Any) -> torch.Tensor:

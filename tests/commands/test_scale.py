@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
 
 from glat_fast.batching import batches
-from glat_fast.training import corpus, loop, tokenised
+from glat_fast.training import corpus, loop, ranks, tokenised
 from glat_fast.training.best import BestModel
 from glat_fast.training.checkpoint import Checkpoint
 
@@ -41,8 +42,22 @@ def test_two_ranks_do_what_one_does_with_two_batches(glat, data, tmp_path):
         torch.testing.assert_close(two[name], one[name], rtol=0, atol=1e-3 * one[name].abs().max())
     losses = [float(metrics(tmp_path / name)[0]["loss"]) for name in ("one", "two")]
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
-    masks = [mask for rank in (0, 1) for mask in torch.load(tmp_path / f"masks-{rank}")]
-    assert len({mask.numpy().tobytes() for mask in masks}) == 2 * 2 * 3
+    masks = [mask for rank in (0, 1) for mask in torch.load(tmp_path / f"masks-{rank}")[:6]]
+    assert len({mask.numpy().tobytes() for mask in masks}) == 2 * 2 * 3  # then comes validation
+
+
+def test_under_torchrun_the_text_is_tokenised_on_every_core(monkeypatch):
+    monkeypatch.setattr(dist, "is_torchelastic_launched", lambda: True)
+    for name, result in (("get_rank", 0), ("get_world_size", 1)):
+        monkeypatch.setattr(dist, name, lambda result=result: result)
+    for name in ("init_process_group", "destroy_process_group"):
+        monkeypatch.setattr(dist, name, lambda *args, **options: None)
+    monkeypatch.setattr(ranks, "_cores", lambda: 7)
+    before = torch.get_num_threads()
+    for asked, wanted in ((None, 7), (before, before)):
+        with ranks.joined("cpu", asked) as joined:
+            assert joined.prepare(torch.get_num_threads) == wanted
+            assert torch.get_num_threads() == before
 
 
 class Killed(BaseException):

@@ -11,9 +11,9 @@ import torch
 import toy
 from safetensors.torch import load_file
 
-from glat_fast import Translator
+from glat_fast import GLAT, Translator
 from glat_fast.reading import read_pairs
-from glat_fast.training import best, learner, loop
+from glat_fast.training import best, loop
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.learner import Learner
 from glat_fast.training.settings import Settings
@@ -45,13 +45,13 @@ def signal_at(monkeypatch, step, number):
 
 
 def spoil_steps(monkeypatch, spoiled):
-    steps, forward = itertools.count(1), learner.sums
+    steps, forward = itertools.count(1), GLAT.sums
 
     def spoil(*args):
         result = forward(*args)
         return result._replace(loss=result.loss * torch.nan) if next(steps) in spoiled else result
 
-    monkeypatch.setattr(learner, "sums", spoil)
+    monkeypatch.setattr(GLAT, "sums", spoil)
 
 
 def test_progress_and_the_folder(glat, data, out):
@@ -59,8 +59,8 @@ def test_progress_and_the_folder(glat, data, out):
     assert re.search(r"step 3 .*loss .*accuracy .*revealed .*valid BLEU", result.err)
     assert result.out == ""
     names = {"config.json", "model.safetensors", "tokenizer.model", "checkpoint.safetensors"}
-    assert {path.name for path in out.iterdir()} == {*names, "metrics.csv", "resume"}
-    assert json.loads((out / "config.json").read_text())["format_version"] == 2
+    assert {path.name for path in out.iterdir()} == {*names, "metrics.csv", "train.toml", "resume"}
+    assert json.loads((out / "config.json").read_text())["format_version"] == 3
 
 
 def test_an_untrained_model_with_a_given_tokenizer(glat, data, model, out):
@@ -155,8 +155,8 @@ def test_files_as_people_save_them(glat, data, tmp_path):
     for path in (data.src, data.tgt):
         text = path.read_text("utf-8").replace("\n", "\r\n").rstrip()
         (tmp_path / f"{path.name}.gz").write_bytes(gzip.compress(text.encode("utf-8-sig")))
-    args = *data.train, "--steps", 2, "--device", "cpu", "--out"
-    glat(*args, tmp_path / "clean")
+    args = "train", "--vocab-size", 90, "--steps", 2, "--device", "cpu", "--out"
+    glat(*args, tmp_path / "clean", "--src", data.src, "--tgt", data.tgt)
     glat(*args, tmp_path / "saved", "--src", tmp_path / "src.gz", "--tgt", tmp_path / "tgt.gz")
     torch.testing.assert_close(weights(tmp_path / "saved"), weights(tmp_path / "clean"))
 
@@ -204,7 +204,15 @@ def test_bad_text_is_refused(glat, tmp_path, out, source, target, cause):
         ("--glance-ratio", "0.5", "--arch", "nat"),
         ("--reveal", "next", "--arch", "glat"),
         ("--accumulate", 0),
-        ("--valid-src", "alone"),
+        ("--valid-src", "missing"),
+        ("--valid-tgt", "alone"),
+        ("--lr", "1e30"),
+        ("--weight", 0),
+        ("--weight", 1, "--weight", 1),
+        ("--patience", 2),
+        ("--warmup", 5, "--schedule", "linear"),
+        ("--clip-norm", 0),
+        ("--width", 1_000_000),
         ("--tokenizer", "and-a-size"),
     ],
 )

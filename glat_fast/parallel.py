@@ -1,0 +1,83 @@
+"""Parallel text: files whose lines belong together, or one file with a tab in each line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from glat_fast.errors import UserError
+from glat_fast.reading import open_lines, pairs
+
+Pair = tuple[str, str]
+
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")++)"')
+
+
+class Files(NamedTuple):
+    source: Path
+    target: Path | None  # None if the source holds both sides
+    flag: str = "--tgt"  # that would have named the target
+
+    def pairs(self, encoding: str) -> Iterator[Pair]:
+        if self.target is None:
+            return self._columns(encoding)
+        return pairs(self.source, self.target, encoding)
+
+    def read(self, encoding: str) -> tuple[list[str], list[str]]:
+        sources, targets = zip(*self.pairs(encoding), strict=True)
+        return list(sources), list(targets)
+
+    def _columns(self, encoding: str) -> Iterator[Pair]:
+        found = False
+        with open_lines(self.source, encoding, self._check) as lines:
+            for line in filter(str.strip, lines):
+                source, target, *_ = map(_unquoted, line.split("\t"))
+                found = True
+                yield source, target
+        if not found:
+            raise UserError(f"{self.source} is empty")
+
+    def _check(self, line: str) -> None:
+        if "\t" not in line and line.strip():
+            raise UserError(
+                f"it has no tab. Without {self.flag}, a line is a source, a tab and its translation"
+            )
+        if (count := line.rstrip().count("\t") + 1) > 2:
+            raise UserError(f"it has {count} columns, not 2: choose them, as cut -f1,2 does")
+
+
+def matched(sources: Sequence[Path], targets: Sequence[Path]) -> list[Files]:
+    """Each source takes the next target. If there are too few, a .tsv file takes none."""
+    if len(sources) == len(targets):
+        return list(map(Files, sources, targets))
+    alone = [not targets or ".tsv" in map(str.lower, path.suffixes[-2:]) for path in sources]
+    if alone.count(False) != len(targets):
+        raise UserError(
+            f"there are {len(targets)} --tgt for {len(sources)} --src. "
+            "Beside pairs of files, a tab-separated one must be named *.tsv"
+        )
+    rest = iter(targets)
+    return [Files(x, None if both else next(rest)) for x, both in zip(sources, alone, strict=True)]
+
+
+def read_sides(paths: Sequence[Path], encoding: str) -> list[list[str]]:
+    """The lines of each file. Any may end with extra blank lines."""
+    sides = []
+    for path in paths:
+        with open_lines(path, encoding) as lines:
+            sides.append(list(lines))
+    count = min(map(len, sides))
+    if any(line.strip() for side in sides for line in side[count:]):
+        other = next(n for n, side in enumerate(sides) if len(side) != len(sides[0]))
+        raise UserError(
+            f"{paths[0]} has {len(sides[0])} lines, but {paths[other]} has {len(sides[other])}"
+        )
+    if not count:
+        raise UserError(f"{' and '.join(map(str, paths))} are empty")
+    return [side[:count] for side in sides]
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet quotes a cell and doubles its quotes. Other quotes are the sentence's own."""
+    quoted = _QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted and '""' in quoted[1] else cell
