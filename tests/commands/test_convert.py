@@ -14,6 +14,7 @@ import toy
 from glat_fast import GLAT, Translator
 from glat_fast.batching import padded
 from glat_fast.model.archs.autoregressive import Autoregressive
+from glat_fast.model.search import Search
 from glat_fast.training.learner import Learner
 from glat_fast.translation import windows
 
@@ -65,7 +66,10 @@ def test_a_pretrained_students_training_and_every_way_to_run_it(
     model = GLAT.load(tmp_path)
     source = torch.tensor([[*model.tokenizer.encode(["one two three"])[0], -100]] * 2)
     source[1, 1:] = -100
-    (wanted, sizes), (ids, lengths, _) = model.translate(source), model.search_fixed(source, 40)
+    (wanted, sizes), (ids, lengths, _) = (
+        model.translate(source),
+        model.search_fixed(source, 40, Search()),
+    )
     assert torch.equal(lengths, sizes) and torch.equal(ids[0, : sizes[0]], wanted[0, : sizes[0]])
 
 

@@ -1,7 +1,11 @@
 """The GPU's scheduling: on a CPU with a stand-in for CUDA, and on a GPU if there is one."""
 
 import contextlib
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import toy
@@ -10,8 +14,10 @@ from glat_fast import GLAT, Translator
 from glat_fast.documents.handling import Handling
 from glat_fast.model.archs.length import LengthFirst
 from glat_fast.model.search import Search
-from glat_fast.translation import runners
-from glat_fast.translation.runners import GraphRunner, Runner
+from glat_fast.translation import graphs
+from glat_fast.translation.cuda import CudaQueue, queue_of
+from glat_fast.translation.graphs import GraphRunner
+from glat_fast.translation.runners import Runner
 from glat_fast.translation.schedule import local_engine, translations
 from glat_fast.translation.windows import windows
 
@@ -19,13 +25,17 @@ ARCHS = ["glat-ctc", "glat"]
 ENGLISH = [" ".join([line] * (1 + i % 3)) for i, line in enumerate(toy.pairs(200, seed=4)[0])]
 
 
-class HostQueue:
+class HostQueue(CudaQueue):
     """As with a graph, a replay sees new values only in the tensors that were captured."""
 
     current = contextlib.nullcontext
 
     def __init__(self):
         self.captures = self.waits = self.releases = 0
+        self._lock, self._holders, self._last = threading.Lock(), weakref.WeakSet(), None
+
+    def enlist(self, holder):
+        self._holders.add(holder)
 
     def upload(self, host):
         return host.clone()
@@ -38,7 +48,7 @@ class HostQueue:
         return fetch
 
     def capture(self, work):
-        self.captures += 1
+        self.captures, self._last = self.captures + 1, work
         return work
 
     def drain(self):
@@ -46,12 +56,22 @@ class HostQueue:
 
     def release(self):
         self.releases += 1
+        return super().release()
 
 
-def graphed(folder, **options):
-    translator, queue = Translator.load(folder, "cpu", "fp32", **options), HostQueue()
-    translator._runner = GraphRunner(translator.model, queue)
+def graphed(folder, beam=1):
+    translator, queue = Translator.load(folder, "cpu", "fp32"), HostQueue()
+    runner = GraphRunner(translator.model, Search(beam=beam), queue)
+    translator._runner_for = lambda **search: runner
     return translator, queue
+
+
+def runner_of(translator):
+    return translator._runner_for(**vars(Search()))
+
+
+def rows(tokens, lengths, *rest):
+    return [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
 
 
 def plain(folder, lines=ENGLISH):
@@ -77,7 +97,9 @@ def test_the_fixed_form_reads_no_value(models, arch, monkeypatch):
         "glat_fast.model.layers.attention", lambda x, *_: x[:, : model.config.width]
     )
     monkeypatch.setattr("glat_fast.ops.ctc_collapse", lambda ids, lengths, **_: (ids, lengths))
-    tokens, lengths, *_ = model.search_fixed(torch.zeros(3, 7, dtype=torch.long, device="meta"), 48)
+    tokens, lengths, *_ = model.search_fixed(
+        torch.zeros(3, 7, dtype=torch.long, device="meta"), 48, Search()
+    )
     assert tokens.shape == (3, 16 if arch == "glat-ctc" else 71) and lengths.shape == (3,)
 
 
@@ -85,8 +107,26 @@ def test_the_fixed_form_reads_no_value(models, arch, monkeypatch):
 def test_the_fixed_form_agrees_on_every_backend(each, models, arch):
     model = Translator.load(models[arch], each.device, "fp32").model
     source = torch.tensor([[20, 21, 22, 23], [24, 25, -100, -100], [-100] * 4], device=each.device)
-    wanted = Runner(model)._translated(*model.translate(source[:2])).ids
-    assert Runner(model)._translated(*model.search_fixed(source, 30)).ids[:2] == wanted
+    fixed = model.search_fixed(source, 30, Search())
+    assert rows(*fixed)[:2] == rows(*model.translate(source[:2]))
+
+
+def test_a_beam_is_searched_on_the_host_after_the_graph(model):
+    translator, queue = graphed(model, beam=4)
+    wanted = Translator.load(model, "cpu", "fp32").translate(ENGLISH, beam=4)
+    for _ in range(2):
+        assert translator.translate(ENGLISH, batch_tokens=200) == wanted
+    assert queue.captures
+
+
+def test_small_requests_soon_need_no_capture(model):
+    (translator, queue), rng = graphed(model), np.random.default_rng(0)
+    runner, shapes = runner_of(translator), set()
+    for count, tokens in zip(rng.integers(1, 17, 1000), rng.integers(1, 60, 1000), strict=True):
+        shapes.add(runner._shape(int(count), int(tokens), 65536))
+    for count in (2, 3, 4, 3):
+        translator.translate(ENGLISH[:count])
+    assert len(shapes) <= 6 and queue.captures == 1
 
 
 def test_a_batch_that_outgrows_its_rows_is_done_again(models, monkeypatch):
@@ -99,21 +139,25 @@ def test_a_batch_that_outgrows_its_rows_is_done_again(models, monkeypatch):
 
 
 def test_graphs_and_their_batches_are_bounded(model, monkeypatch):
-    monkeypatch.setattr(runners, "MAX_GRAPHS", 3)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 3)
     translator, _ = graphed(model)
     for count in range(1, 60):
         translator.translate(["one two " * count] * count, batch_tokens=1000)
-        shapes = list(translator._runner._graphs)
+        shapes = list(runner_of(translator).graphs)
         assert len(shapes) <= 3 and max(rows for *_, rows in shapes) <= 1000
 
 
-def test_out_of_memory_halves_the_batch(model, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling")],
+)
+def test_out_of_memory_halves_the_batch(model, monkeypatch, caplog, error):
     (translator, queue), wanted, real = graphed(model), plain(model), GLAT.search_fixed
 
-    def cramped(self, source, rows):
+    def cramped(self, source, rows, search):
         if rows > 300:
-            raise torch.OutOfMemoryError
-        return real(self, source, rows)
+            raise error
+        return real(self, source, rows, search)
 
     monkeypatch.setattr(GLAT, "search_fixed", cramped)
     assert translator.translate(ENGLISH, batch_tokens=2000) == wanted
@@ -125,7 +169,7 @@ def test_out_of_memory_first_drops_the_graphs(model, monkeypatch, caplog):
     translator.translate(ENGLISH, batch_tokens=200)
 
     def cramped(*args):
-        if any(translator._runner._graphs.values()):
+        if any(runner_of(translator).graphs.values()):
             raise torch.OutOfMemoryError
         return real(*args)
 
@@ -181,19 +225,19 @@ def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count)
 @pytest.mark.parametrize("arch", ARCHS)
 def test_graphs_on_a_gpu(models, arch):
     translator, lines = Translator.load(models[arch], "cuda", "fp32"), ENGLISH * 20
-    assert isinstance(translator._runner, GraphRunner)
+    assert isinstance(runner_of(translator), GraphRunner)
     wanted, reserved = plain(models[arch], lines), []
     for _ in range(4):
         assert translator.translate(lines, batch_tokens=2000) == wanted
         reserved.append(torch.cuda.memory_reserved())
     assert reserved[-1] <= reserved[-2] + (4 << 20)
-    translator._runner.release()
+    runner_of(translator).release()
     assert translator.translate(lines) == wanted
 
 
 @pytest.mark.gpu
 def test_dropping_a_graph_spares_the_others(model, monkeypatch):
-    monkeypatch.setattr(runners, "MAX_GRAPHS", 3)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 3)
     translator, wanted = Translator.load(model, "cuda", "fp32"), plain(model)
     for count in range(1, 9):
         for size in (count, count, 200):
@@ -202,14 +246,14 @@ def test_dropping_a_graph_spares_the_others(model, monkeypatch):
 
 @pytest.mark.gpu
 def test_starting_a_batch_never_waits_for_the_gpu(model):
-    runner, sources = Translator.load(model, "cuda")._runner, [[20, 21, 22]] * 8
-    wanted = [runner.start(sources, 1000)().ids for _ in range(2)][-1]
+    runner, sources = runner_of(Translator.load(model, "cuda")), np.array([[20, 21, 22]] * 8)
+    wanted = [rows(*runner.start(sources, 1000)()) for _ in range(2)][-1]
     torch.cuda.set_sync_debug_mode("error")
     try:
         pending = [runner.start(sources, 1000) for _ in range(3)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert [finish().ids for finish in pending] == [wanted] * 3
+    assert [rows(*finish()) for finish in pending] == [wanted] * 3
 
 
 @pytest.mark.gpu
@@ -231,3 +275,11 @@ def test_gpu_workers(glat, model, devices):
     text = "".join(f"{line}\n" for line in ENGLISH * 400).encode()
     args = "--model", model, "--device", devices, "--precision", "fp32"
     assert glat("translate", *args, stdin=text).out.splitlines() == plain(model) * 400
+
+
+@pytest.mark.gpu
+def test_many_translators_in_many_threads_share_one_queue(model):
+    translators, wanted = [Translator.load(model, "cuda", "fp32") for _ in range(10)], plain(model)
+    assert {runner_of(one)._queue for one in translators} == {queue_of(torch.device("cuda", 0))}
+    with ThreadPoolExecutor(10) as pool:
+        assert list(pool.map(lambda one: one.translate(ENGLISH), translators * 3)) == [wanted] * 30
