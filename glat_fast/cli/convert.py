@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,6 +96,8 @@ def convert(
     given = given if resume else NEW_STUDENT | given
     plan = Plan(model=teacher, prefix=prefix, precision=None, batch_tokens=None)
 
+    learned: list[Iterator[str]] = []  # on the first rank
+
     def begin() -> tuple[Any, Any]:
         if not resume:
             place.check_free(out)
@@ -111,6 +114,7 @@ def convert(
         for lesson in filter(None, (*texts, held)):
             _teach(plan, lesson, str(ranks.device))
         pairs, valid = lessons.split(texts, held)
+        learned.append(target for _, target in lessons.split(texts, held)[0])
         if valid and not valid_tgt:
             whose = "--tgt" if tgt and not held else "the teacher's translations"
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
@@ -119,7 +123,18 @@ def convert(
         return start.begin(request, [pairs], valid)
 
     with run.job(out, device, threads) as ranks:
-        run.train(*ranks.prepare(begin), out, ranks, precision)
+        checkpoint, valid = ranks.prepare(begin)
+        run.train(checkpoint, valid, out, ranks, precision)
+        ranks.first(lambda: _add_language_model(out, learned[0], valid, ranks.device))
+
+
+def _add_language_model(out: Path, lines: Iterator[str], valid: Any, device: Any) -> None:
+    from glat_fast.model import folder
+    from glat_fast.training import ranking
+
+    if ranking.suits((parts := folder.read(out)).config):
+        made = ranking.estimated(parts, lines)
+        folder.save_ranking(out, ranking.tuned(parts, made, valid, device) if valid else made)
 
 
 def _teach(plan: "Plan", lesson: "Lesson", device: str) -> None:

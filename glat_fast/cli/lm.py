@@ -51,7 +51,8 @@ def lm(
 
     options.use_threads(threads)
     where, parts = hardware.resolve_device(device), folder.read(model)
-    ranking.check(parts.config)
+    if not ranking.suits(parts.config):
+        raise UserError(f"a language model is for a CTC model, and this one is {parts.config.arch}")
     assert parts.tokenizer is not None
     if arpa is None:
         made = ranking.estimated(parts, _lines(text or [], encoding), **given)

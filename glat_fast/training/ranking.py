@@ -31,9 +31,8 @@ MAX_VALID_LINES, BATCH_LINES = 1000, 32
 STRIDES = (0.2, 1.0), (0.1, 0.5)  # of the weight and the bonus
 
 
-def check(config: GLATConfig) -> None:
-    if not isinstance(config.architecture, ctc.CTC):
-        raise UserError(f"a language model is for a CTC model, and this one is {config.arch}")
+def suits(config: GLATConfig) -> bool:
+    return isinstance(config.architecture, ctc.CTC)
 
 
 def estimated(

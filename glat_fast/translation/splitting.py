@@ -28,7 +28,7 @@ class Pieces:
         rows: list[list[int]] = []
         for index in np.flatnonzero(self.sizes > limit).tolist():
             first = len(sentences) + len(rows)
-            rows += _split_line(sentences[index], codec, limit)
+            rows += split_line(sentences[index], codec, limit)
             self.cuts[index] = Cut(int(self.sizes[index]), range(first, len(sentences) + len(rows)))
         if self.cuts:
             self.ids = self.ids.followed_by(Ragged.of(rows))
@@ -47,7 +47,7 @@ class Pieces:
         return whole
 
 
-def _split_line(line: str, tokenizer: Codec, limit: int) -> list[list[int]]:
+def split_line(line: str, tokenizer: Codec, limit: int) -> list[list[int]]:
     """Pieces of at most `limit` ids: single sentences, else runs of words, else runs of tokens."""
     cuts = [match.end() for match in _SENTENCE_END.finditer(line)]
     sentences = [line[a:b] for a, b in zip([0, *cuts], [*cuts, len(line)], strict=True)]

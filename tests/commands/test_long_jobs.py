@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import toy
 
-from glat_fast import Translator
+from glat_fast import Translator, reading
 from glat_fast.translation import output, windows
 
 ENGLISH = toy.pairs(50, seed=3)[0]
@@ -191,3 +191,18 @@ def test_a_worker_passes_its_error_on(glat):
     assert "no model folder" in glat.refused(
         "translate", "--model", "absent", "--device", "cpu,cpu"
     )
+
+
+def test_a_pipe_that_comes_in_bursts_is_not_taken_to_be_waiting(tmp_path, monkeypatch):
+    """After one line it is given a moment, and after many as long as a decompressor needs."""
+    patience = []
+
+    def select(files, _, __, seconds):
+        patience.append(seconds)
+        return files, [], []
+
+    monkeypatch.setattr(reading.select, "select", select)
+    for count in (1, 5000):
+        with reading.open_lines(toy.write(tmp_path / "in", ["one two"] * count), "utf-8") as reader:
+            assert len(list(reader.with_pauses())) == count
+    assert patience == [0.002, 0.002, 0.002, 0.25]

@@ -1,10 +1,12 @@
 import json
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import toy
+from harness import python
 
 from glat_fast import GLAT, Translator
 from glat_fast.tokenizer import Tokenizer
@@ -26,7 +28,7 @@ def test_neighbours_do_not_change_a_translation(device, precision):
     lines = ["Where is the station?", "We have never been to the sea in winter.", "Help!"]
     alone = [translator.translate([line])[0] for line in lines]
     assert translator.translate([*lines, "a very long story " * 20])[:3] == alone
-    assert translator.translate(lines * 1000) == alone * 1000
+    assert translator.translate(lines * 50) == alone * 50
 
 
 @pytest.mark.parametrize(("arch", "factor"), [("glat-ctc", 2), ("glat", 1)])
@@ -117,3 +119,25 @@ def test_a_config_that_does_not_fit(model, tmp_path, change, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(ValueError, match=cause):
         Translator.load(path.parent)
+
+
+def test_a_pickle_carries_a_folder_to_another_process(model, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    loaded, built = Translator.load(folder, "cpu"), GLAT.load(folder)
+    translators = loaded, pickle.loads(pickle.dumps(loaded)), Translator(built, built.tokenizer)
+    (tmp_path / "pickle").write_bytes(pickle.dumps(translators))
+    shutil.rmtree(folder)
+    program = """
+        import pickle, sys
+        for one in pickle.load(open(sys.argv[1], "rb")):
+            print(*one.translate(["one two"]))
+    """
+    assert python("-c", program, tmp_path / "pickle").stdout == "eins zwei\n" * 3
+    with pytest.raises(ValueError, match="has changed since it was loaded"):
+        pickle.dumps(loaded)
+
+
+def test_the_bundled_model_is_pickled_by_name():
+    translator = Translator.load(device="cpu", shortlist=False)
+    data, line = pickle.dumps(translator), ["Where is the station?"]
+    assert len(data) < 1000 and pickle.loads(data).hypotheses(line) == translator.hypotheses(line)

@@ -226,3 +226,23 @@ def test_a_mistake_names_its_cause(line, handling, cause):
 def test_it_knows_nothing_of_torch():
     code = "import sys, glat_fast.documents.draft; print('torch' in sys.modules)"
     assert python("-c", code).stdout == "False\n"
+
+
+def test_a_plain_line_fares_as_it_would_on_the_long_way():
+    rng = random.Random(0)
+    words = [
+        *["The", "shop", "is", "IN", "don't", "Dr.", "U.S.", "a)", "1.", "3.5", "1,000", "5%", "$4", "4:30", "é", "ß", "www.a", "x.de", "mailto:"]
+    ]
+    words += [*".,;:!?-%$\"'()’“”–— \t", "--", ":)", ":D", "%d", "$a", "a" * 110, "ž", "€", "X1"]
+    lines = [
+        "".join(word + " " * (rng.random() < 0.7) for word in rng.choices(words[:size], k=count))
+        for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
+    ]
+    lines = [start + line.rstrip() for line in lines for start in ("", "The ")]
+    plain = Drafter(Handling(), None, Speller())._plain
+    assert 2000 < len(plain.others(lines)) < len(lines) - 2000
+
+    def model(sentence):
+        return f"[{sentence.replace('3', '8').replace('1,', '1.')}]"
+
+    assert through(model, lines) == through(model, lines, keep=("matches nothing",))

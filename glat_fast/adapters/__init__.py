@@ -1,0 +1,1 @@
+"""A translator inside other systems. Each needs an extra."""

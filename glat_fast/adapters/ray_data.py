@@ -1,0 +1,83 @@
+"""Translation on a Ray cluster. Ray Data deals the work out, and redoes what a dead actor held."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+import pyarrow
+import ray
+import torch
+
+from glat_fast.errors import UserError
+from glat_fast.translation.translator import Translator
+from glat_fast.translation.windows import window_lines
+
+__all__ = ["translate", "translate_files"]
+
+Path = str | os.PathLike[str]
+
+
+def translate(
+    dataset: ray.data.Dataset,
+    translator: Translator,
+    *,
+    column: str = "text",
+    output_column: str = "translation",
+    actors: int = 1,
+    cpus: int = 1,
+    gpus: float = 0,
+    **options: Any,
+) -> ray.data.Dataset:
+    """Every row gains `output_column`, which is null where `column` is. Rows may change order.
+
+    Each actor builds its own copy of `translator`, and has `cpus` threads and `gpus` of a GPU.
+    `options` are those of `Translator.translate`.
+    """
+    translator.translate([], **options)  # a bad one is refused here, and not in every actor
+    names = dataset.columns() or [column]
+    if column not in names:
+        raise UserError(f"the data has no column {column!r}, only {', '.join(names)}")
+    if output_column in names:
+        raise UserError(f"the data has a column {output_column!r} already: name another")
+    return dataset.map_batches(
+        _Actor,
+        fn_constructor_args=(ray.put(translator), column, output_column, cpus, options),
+        batch_format="pyarrow",
+        batch_size=window_lines("cuda" if gpus else "cpu"),
+        compute=ray.data.ActorPoolStrategy(size=actors),
+        num_cpus=cpus,
+        num_gpus=gpus,
+    )
+
+
+def translate_files(
+    source: Path | Sequence[Path], out: Path, translator: Translator, **options: Any
+) -> None:
+    """From files or folders to the Parquet folder `out`, which must be new.
+
+    Names that end in .txt or .txt.gz are read as lines of UTF-8, into the column "text", and any
+    others as Parquet. `options` are those of `translate`.
+    """
+    names = [os.fspath(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if all(".txt" in PurePath(name).suffixes for name in names):
+        dataset = ray.data.read_text(names, encoding="utf-8-sig", drop_empty_lines=False)
+    else:
+        dataset = ray.data.read_parquet(names)
+    translated = translate(dataset, translator, **options)
+    translated.write_parquet(os.fspath(out), mode=ray.data.SaveMode.ERROR)
+
+
+class _Actor:
+    def __init__(
+        self, translator: Any, column: str, output_column: str, cpus: int, options: dict[str, Any]
+    ) -> None:
+        torch.set_num_threads(cpus)
+        self._translator: Translator = ray.get(translator)
+        self._column, self._output_column, self._options = column, output_column, options
+
+    def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
+        texts = batch[self._column].to_pylist()
+        lines = self._translator.translate(["" if t is None else t for t in texts], **self._options)
+        column = pyarrow.array(lines, pyarrow.string(), mask=[text is None for text in texts])
+        return batch.append_column(self._output_column, column)

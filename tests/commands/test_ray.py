@@ -1,0 +1,62 @@
+"""On a local cluster."""
+
+import os
+import signal
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import ray
+import toy
+
+from glat_fast import Translator
+from glat_fast.adapters import ray_data
+
+ENGLISH = toy.pairs(300, seed=7)[0]
+
+
+@pytest.fixture(scope="module")
+def translator(model):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        small = {"num_cpus": 3, "num_gpus": 0, "object_store_memory": 200 << 20}
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **small)
+    yield Translator.load(model, "cpu")
+    ray.shutdown()
+
+
+def test_a_killed_actor_loses_and_doubles_no_row(translator, tmp_path, monkeypatch):
+    texts, killed = [None, "", *ENGLISH[2:]], str(tmp_path / "killed")
+    table = pyarrow.table({"id": range(len(texts)), "english": texts})
+
+    class Mortal(ray_data._Actor):
+        def __call__(self, batch):
+            done = super().__call__(batch)
+            if 150 in batch["id"].to_pylist() and not os.path.exists(killed):
+                Path(killed).touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return done
+
+    monkeypatch.setattr(ray_data, "_Actor", Mortal)
+    monkeypatch.setattr(ray_data, "window_lines", lambda device: 50)
+    (tmp_path / "in").mkdir()
+    for first in range(0, len(texts), 50):
+        pyarrow.parquet.write_table(table.slice(first, 50), tmp_path / f"in/{first}.parquet")
+    job = tmp_path / "in", tmp_path / "out", translator
+    ray_data.translate_files(*job, column="english", actors=2)
+    written = pyarrow.parquet.read_table(tmp_path / "out").sort_by("id").to_pydict()
+    assert os.path.exists(killed)
+    assert written == table.to_pydict() | {"translation": [None, *translator.translate(texts[1:])]}
+    with pytest.raises(ValueError, match="no column 'text', only id, english"):
+        ray_data.translate_files(*job)
+
+
+def test_lines_of_text_as_windows_saves_them(translator, tmp_path):
+    (tmp_path / "in.txt").write_bytes("one two\r\n\r\nsix\u2028five\r\n".encode("utf-8-sig"))
+    ray_data.translate_files(tmp_path / "in.txt", tmp_path / "out", translator, protect=False)
+    lines = ["one two", "", "six\u2028five"]
+    assert pyarrow.parquet.read_table(tmp_path / "out").to_pydict() == {
+        "text": lines,
+        "translation": translator.translate(lines, protect=False),
+    }
