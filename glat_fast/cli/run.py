@@ -26,6 +26,7 @@ def job(out: Path, device: str | None, threads: int | None) -> Iterator["Ranks"]
     from glat_fast.hardware import is_out_of_memory
     from glat_fast.training import place
     from glat_fast.training.checkpoint import CHECKPOINT
+    from glat_fast.training.crowding import giving_way
     from glat_fast.training.ranks import joined
 
     options.use_threads(threads)
@@ -35,6 +36,8 @@ def job(out: Path, device: str | None, threads: int | None) -> Iterator["Ranks"]
             stack.enter_context(place.held(out))
 
         ranks.first(lock)
+        if ranks.device.type == "cpu":
+            stack.enter_context(giving_way())
         try:
             yield ranks
         except (RuntimeError, MemoryError) as error:

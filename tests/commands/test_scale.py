@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 
 from glat_fast.batching import batches
-from glat_fast.training import corpus, loop, ranks, tokenised
+from glat_fast.training import corpus, crowding, loop, ranks, tokenised
 from glat_fast.training.best import BestModel
 from glat_fast.training.checkpoint import Checkpoint
 
@@ -58,6 +60,21 @@ def test_under_torchrun_the_text_is_tokenised_on_every_core(monkeypatch):
         with ranks.joined("cpu", asked) as joined:
             assert joined.prepare(torch.get_num_threads) == wanted
             assert torch.get_num_threads() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is for GNU OpenMP")
+def test_idle_threads_are_parked_only_while_the_cores_are_crowded(monkeypatch):
+    others, teams = [0, 1, 0, 1, 1, 1, 0, 0, 0], []
+    uses = (crowding._Use(n, n, n + sum(others[:n])) for n in range(len(others) + 1))
+    monkeypatch.setattr(crowding._Use, "now", lambda cores: next(uses))
+    before = threading.active_count()
+
+    def wait(seconds):
+        teams.append(threading.active_count() - before)
+        return len(teams) > len(others)
+
+    crowding._watch(2, {0, 1}, SimpleNamespace(wait=wait))
+    assert teams == [0, 0, 0, 0, 0, 1, 1, 1, 0, 0]
 
 
 class Killed(BaseException):
