@@ -14,7 +14,8 @@ from glat_fast.translation.flat_codec import FlatCodec
     ("options", "cached"),
     [
         ({"model_type": "bpe"}, True),
-        ({"normalization_rule_name": "identity", "user_defined_symbols": ["<b>"]}, True),
+        ({"user_defined_symbols": ["<b>"]}, True),
+        ({"normalization_rule_name": "identity"}, False),
         ({"byte_fallback": True, "vocab_size": 330}, True),
         ({"split_by_whitespace": False}, False),
         ({"add_dummy_prefix": False}, False),

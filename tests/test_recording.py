@@ -1,6 +1,5 @@
 """One sentence in one native call: it must give what the network gives, in every form."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -52,9 +51,9 @@ def test_a_replay_on_other_words_equals_the_network(fields, search):
     model.ranking = Ranking(ops.NGramLM.estimate(torch.randint(50, (30, 8)).tolist()))
     runner, lengths = Runner(model, search), [5, 1, 120, 5, 1, 120, 5]
     sources, results = [torch.randint(50, (1, length)) for length in lengths], []
-    for number, source in enumerate(sources):
+    for number, source in enumerate(map(torch.Tensor.numpy, sources)):
         with Counter() as counter:
-            results.append(runner.start(source.numpy(), 1000)())
+            results.append(runner.start(source, 1000)())
         assert (counter.calls == 0) == (number >= 3)
     for source, result in zip(sources, results, strict=True):
         np.testing.assert_equal(result, on_host(model.search(source, search)))

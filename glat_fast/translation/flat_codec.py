@@ -41,7 +41,7 @@ def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
     rules, vocabulary = model.normalizer_spec, tokenizer.vocabulary
     return (
         (rules.add_dummy_prefix and rules.remove_extra_whitespaces and rules.escape_whitespaces)
-        and rules.name in ("nmt_nfkc", "nfkc", "nmt_nfkc_cf", "nfkc_cf", "identity")
+        and rules.name in ("nmt_nfkc", "nmt_nfkc_cf")
         and not model.trainer_spec.treat_whitespace_as_suffix
         and _SPACE in vocabulary
         and not re.search(f"[^\0][{_SPACE} ]", "\0".join(vocabulary))

@@ -117,7 +117,7 @@ def test_lm_makes_the_beam_the_default_and_leaves_the_weights(ranked, model, tmp
 
 def test_lm_reads_an_arpa_file(glat, model, tmp_path):
     folder, pieces = shutil.copytree(model, tmp_path / "m"), GLAT.load(model).tokenizer.vocabulary
-    grams = [f"{-9 if 'zwei' in word else -1}\t{word}" for word in (*pieces, "<s>", "</s>")]
+    grams = [f"{-90 if 'zwei' in word else -1}\t{word}" for word in (*pieces, "<s>", "</s>")]
     lines = ["\\data\\", f"ngram 1={len(grams)}", "\\1-grams:", *grams, "\\end\\"]
     assert (
         "with --beam"

@@ -179,6 +179,7 @@ def test_out_of_memory_first_drops_the_graphs(model, monkeypatch, caplog):
 
 def test_out_of_memory_in_a_batch_that_is_done_again(models, monkeypatch, caplog):
     sizes, real = LengthFirst.sizes, GLAT.search
+    monkeypatch.setattr(graphs, "SMALL_POSITIONS", 0)
     monkeypatch.setattr(LengthFirst, "sizes", lambda *args: 3 * sizes(*args))
     (translator, _), wanted = graphed(models["glat"]), plain(models["glat"], ENGLISH[:15])
 

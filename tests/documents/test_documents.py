@@ -230,9 +230,8 @@ def test_it_knows_nothing_of_torch():
 
 def test_a_plain_line_fares_as_it_would_on_the_long_way():
     rng = random.Random(0)
-    words = [
-        *["The", "shop", "is", "IN", "don't", "Dr.", "U.S.", "a)", "1.", "3.5", "1,000", "5%", "$4", "4:30", "é", "ß", "www.a", "x.de", "mailto:"]
-    ]
+    text = "The shop is IN don't Dr. U.S. a) 1. 3.5 1,000 5% $4 4:30 é ß www.a x.de mailto:"
+    words = text.split()
     words += [*".,;:!?-%$\"'()’“”–— \t", "--", ":)", ":D", "%d", "$a", "a" * 110, "ž", "€", "X1"]
     lines = [
         "".join(word + " " * (rng.random() < 0.7) for word in rng.choices(words[:size], k=count))
