@@ -1,31 +1,19 @@
-"""t5-small in our engine: against transformers in fp32, and against tuned CTranslate2 in int8.
+"""t5-small's greedy translations in our engine, line by line against those of transformers.
 
-pip install -e '.[compare]'
-python python/benchmarks/pretrained.py agreement newstest2014.en newstest2014.de
-python python/benchmarks/pretrained.py speed newstest2014.en newstest2014.de
+python python/benchmarks/pretrained.py newstest2014.en newstest2014.de
 """
 
-import os
 import statistics
 from pathlib import Path
 from typing import Annotated
 
 import sacrebleu
 import typer
-from support.rounds import BATCHES, Contender, tuned_peer
 
-app = typer.Typer(add_completion=False)
+from glat_fast import Translator
+
+NAME, PROMPT = "google-t5/t5-small", "translate English to German:"
 Every = Annotated[int, typer.Option(help="Use only every Nth line.")]
-
-
-class Ours:
-    def __init__(self, name: str | None, precision: str, cores: int) -> None:
-        import torch
-
-        from glat_fast import Translator
-
-        torch.set_num_threads(cores)
-        self.translate = Translator.load(name, "cpu", precision).translate
 
 
 def _lines(path: Path, every: int) -> list[str]:
@@ -52,55 +40,16 @@ def _by_transformers(name: str, prompt: str, lines: list[str]) -> list[str]:
     return [" ".join(output[line].split()) for line in lines]
 
 
-@app.command()
-def agreement(source: Path, reference: Path, every: Every = 1) -> None:
-    """Greedy translations, line by line."""
-    from support import peer
-
+def main(source: Path, reference: Path, every: Every = 1) -> None:
     lines, references = _lines(source, every), _lines(reference, every)
-    theirs = _by_transformers(peer.NAME, peer.PROMPT, lines)
+    theirs = _by_transformers(NAME, PROMPT, lines)
     print("| Engine | BLEU | Lines as in transformers |\n|---|---|---|")
     print(f"| transformers, fp32 | {_bleu(theirs, references)} | |")
     for precision in ("fp32", "int8"):
-        ours = Ours(peer.NAME, precision, len(os.sched_getaffinity(0))).translate(lines)
+        ours = Translator.load(NAME, "cpu", precision).translate(lines, split=False, protect=False)
         same = statistics.mean(a == b for a, b in zip(ours, theirs, strict=True))
         print(f"| Ours, {precision} | {_bleu(ours, references)} | {same:.1%} |", flush=True)
 
 
-@app.command()
-def speed(
-    source: Path,
-    reference: Path,
-    cache: Annotated[Path, typer.Option(help="Where the peer is kept.")] = Path("build/compare"),
-    cores: int = len(os.sched_getaffinity(0)),
-    rounds: int = 3,
-    every: Every = 1,
-) -> None:
-    """In batches, from text to text. The bundled model runs beside its teacher."""
-    from support import peer
-
-    lines, references = _lines(source, every), _lines(reference, every)
-    cache.mkdir(parents=True, exist_ok=True)
-    peer.convert(cache / "peer")
-    t5 = peer.Model(cache / "peer", peer.tokenizer_path(), peer.PROMPT)
-    theirs, tuning = tuned_peer(t5, cores, BATCHES, lines)
-    contenders = {
-        "t5-small in CTranslate2": theirs,
-        "t5-small in our engine": Contender("pretrained", "Ours", peer.NAME, "int8", cores),
-        "The bundled model": Contender("pretrained", "Ours", None, "int8", cores),
-    }
-    timed = {name: list[tuple[float, list[str]]]() for name in contenders}
-    for _ in range(rounds):
-        for name, one in contenders.items():
-            timed[name].append(one.timed(BATCHES, lines))
-    medians = {name: statistics.median(rate for rate, _ in runs) for name, runs in timed.items()}
-    print(f"The peer runs with {tuning}\n")
-    print("| Model | BLEU | Sentences/s | Speed-up |\n|---|---|---|---|")
-    for name, runs in timed.items():
-        rates, ratio = [rate for rate, _ in runs], medians[name] / next(iter(medians.values()))
-        spread = f"{medians[name]:.1f} ({min(rates):.1f}-{max(rates):.1f})"
-        print(f"| {name} | {_bleu(runs[0][1], references)} | {spread} | {ratio:.2f} |")
-
-
 if __name__ == "__main__":
-    app()
+    typer.run(main)

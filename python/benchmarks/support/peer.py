@@ -1,4 +1,4 @@
-"""CTranslate2, greedy and from text to text: with google-t5/t5-small, or with our teacher."""
+"""CTranslate2, from text to text: with google-t5/t5-small, or with our teacher."""
 
 import os
 from pathlib import Path
@@ -17,6 +17,7 @@ class Model(NamedTuple):
     folder: Path
     tokenizer: str
     prompt: str
+    lengths: dict[str, int] | None = None  # if given, each line alone gets so many tokens
 
 
 class Tuning(NamedTuple):
@@ -24,6 +25,7 @@ class Tuning(NamedTuple):
     batch_tokens: int
     library: str  # a key of LIBRARIES
     precision: str
+    beam: int = 1
 
 
 # CTranslate2 reads these once in a process. It chooses MKL by itself only on Intel's CPUs.
@@ -50,10 +52,10 @@ class Peer:
         os.environ.update(LIBRARIES[library])
         self._pieces = sentencepiece.SentencePieceProcessor(model_file=model.tokenizer)
         self._prompt = self._pieces.encode(model.prompt, out_type=str)
-        self._folder, self._cores = model.folder, cores
+        self._folder, self._lengths, self._cores = model.folder, model.lengths, cores
 
     def tune(self, tuning: Tuning) -> None:
-        self._batch_tokens = tuning.batch_tokens
+        self._batch_tokens, self._beam = tuning.batch_tokens // tuning.beam, tuning.beam
         self._engine = ctranslate2.Translator(
             str(self._folder),
             compute_type=tuning.precision,
@@ -63,12 +65,16 @@ class Peer:
 
     def tokens(self, lines: list[str]) -> list[list[str]]:
         sources = [[*self._prompt, *p, END] for p in self._encode(lines)]
+        least, most = 1, min(256, 2 * max(map(len, sources)) + 10)  # as our search stops
+        if self._lengths is not None:
+            least = most = self._lengths[lines[0]] + 1  # and its end
         results = self._engine.translate_batch(
             sources,
-            beam_size=1,
+            beam_size=self._beam,
             max_batch_size=self._batch_tokens,
             batch_type="tokens",
-            max_decoding_length=min(256, 2 * max(map(len, sources)) + 10),  # as our search stops
+            min_decoding_length=least,
+            max_decoding_length=most,
         )
         return [result.hypotheses[0] for result in results]
 

@@ -1,5 +1,6 @@
-"""Draws the Multi30k table: BLEU against speed, and BLEU by sentence length."""
+"""Draws BLEU against speed, and BLEU by sentence length."""
 
+import itertools
 import statistics
 from pathlib import Path
 from typing import Any
@@ -58,3 +59,19 @@ def _by_length(results: dict[str, Any]) -> Any:
     panel.set(xlabel="words in the source", ylabel="BLEU on Multi30k test")
     figure.legend(loc="outside right", frameon=False)
     return figure
+
+
+def draw_headline(rows: dict[str, dict[str, float]], path: Path) -> None:
+    """BLEU against speed, in batches and for one sentence."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    batches, alone = figure.subplots(1, 2, sharey=True)
+    for (name, row), marker in zip(rows.items(), itertools.cycle("os^Dv")):
+        colour = "C0" if "Bundled" in name else "C3" if "CTranslate2" in name else "C2"
+        style = {"marker": marker, "color": colour, "linestyle": "", "capsize": 2}
+        batches.errorbar(row["words"], row["bleu"], row["interval"], label=name, **style)
+        alone.errorbar(1000 / row["ms"], row["bleu"], row["interval"], **style)
+    batches.set(xlabel="Words a second, in batches", ylabel="BLEU", xlim=0)
+    alone.set(xlabel="Sentences a second, one at a time", xscale="log")
+    figure.legend(loc="outside right center", fontsize=8)
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None})

@@ -1,9 +1,11 @@
 """Times translators from text to text. Each has a process of its own, and they take turns."""
 
 import multiprocessing
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -31,6 +33,11 @@ def _timed(mode: str, lines: list[str]) -> tuple[float, list[str]]:
     return len(lines) / (time.perf_counter() - start), output
 
 
+def _peak_bytes() -> int:
+    """getrusage would count what the parent held when it started this process."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 class Contender:
     """An object in another process, which loads only its own side's libraries."""
 
@@ -40,6 +47,9 @@ class Contender:
 
     def call(self, method: str, *args: Any) -> Any:
         return self._pool.submit(_call, method, *args).result()
+
+    def peak_bytes(self) -> int:
+        return self._pool.submit(_peak_bytes).result()
 
     def speed(self, mode: str, lines: list[str]) -> float:
         return self.timed(mode, lines)[0]
@@ -61,7 +71,7 @@ def tuned_peer(
         speeds = {}
         for tuning in tunings:
             (one := peers[tuning.library]).call("tune", tuning)
-            speeds[tuning] = max(one.speed(mode, sample) for _ in range(2))
+            speeds[tuning] = one.speed(mode, sample)
             typer.echo(f"{mode}, {tuning}: {speeds[tuning]:.1f} sentences/s", err=True)
         return max(speeds, key=speeds.__getitem__)
 
@@ -71,9 +81,9 @@ def tuned_peer(
         for precision in precisions
         for workers in {1, cores}
     ]
-    best = fastest(tunings, lines[::8])
+    best = fastest(tunings, lines[:: max(8, len(lines) // 200)])
     if mode == BATCHES:
-        sizes = 256, 512, 1024, 2048, 4096, 8192
-        best = fastest([best._replace(batch_tokens=size) for size in sizes], lines[::2])
+        sizes, sample = (1024, 2048, 4096, 8192), lines[:: max(1, len(lines) // 750)]
+        best = fastest([best._replace(batch_tokens=size) for size in sizes], sample)
     peers[best.library].call("tune", best)
     return peers[best.library], best

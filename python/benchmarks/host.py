@@ -1,0 +1,53 @@
+"""What translating costs the host: the model is replaced by one that gives its source back.
+
+python python/benchmarks/host.py english.txt --model DIR
+
+It also runs against the first release, from that one's environment. `py-spy` samples the GIL.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import typer
+
+from glat_fast import GLAT, Translator
+
+RATE = 500  # samples a second
+GPU_WINDOW_LINES, GPU_BATCH_TOKENS = 32768, 65536
+
+
+def _echo(self: GLAT, source: torch.Tensor, *search: Any, **options: Any) -> Any:
+    return source, (source >= 0).sum(1)
+
+
+def main(text: Path, model: str | None = None, plain: bool = False) -> None:
+    """With --plain, there is no splitting and no protection."""
+    torch.set_num_threads(1)
+    setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
+    lines = text.read_text("utf-8").split("\n")
+    translator = Translator.load(model, "cpu", "fp32")
+    sys.modules["glat_fast.translation.windows"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]
+    options: dict[str, Any] = {"split": False, "protect": False} if plain else {}
+    with tempfile.NamedTemporaryFile("r") as samples:
+        spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
+        spy += ["-f", "raw", "-r", str(RATE), "-o", samples.name, "-p", str(os.getpid())]
+        with subprocess.Popen(spy, stdout=subprocess.DEVNULL) as sampler:
+            time.sleep(0.5)
+            start = time.process_time()
+            translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, **options)
+            seconds = time.process_time() - start
+            sampler.send_signal(signal.SIGINT)
+        locked = sum(int(stack.rpartition(" ")[2]) for stack in samples) / RATE
+    words = sum(len(line.split()) for line in lines)
+    print(f"{1e9 * seconds / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")
+
+
+if __name__ == "__main__":
+    typer.run(main)
