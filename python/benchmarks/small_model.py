@@ -1,4 +1,4 @@
-"""One sentence at a time at the smallest size: `fast` against a `tiny` teacher in tuned CTranslate2.
+"""One sentence at a time: `fast` against its `tiny` teacher in tuned CTranslate2.
 
 python python/benchmarks/small_model.py multi30k
 

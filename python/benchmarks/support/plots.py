@@ -63,7 +63,7 @@ def _by_length(results: dict[str, Any]) -> Any:
 
 def draw_headline(rows: dict[str, dict[str, float]], path: Path) -> None:
     """BLEU against speed, in batches and for one sentence."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = pyplot.figure(figsize=(10, 4), layout="constrained")
     batches, alone = figure.subplots(1, 2, sharey=True)
     for (name, row), marker in zip(rows.items(), itertools.cycle("os^Dv")):
         colour = "C0" if "Bundled" in name else "C3" if "CTranslate2" in name else "C2"
@@ -73,5 +73,5 @@ def draw_headline(rows: dict[str, dict[str, float]], path: Path) -> None:
     batches.set(xlabel="Words a second, in batches", ylabel="BLEU", xlim=0)
     alone.set(xlabel="Sentences a second, one at a time", xscale="log")
     figure.legend(loc="outside right center", fontsize=8)
-    with rc_context({"svg.fonttype": "none"}):
+    with pyplot.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
