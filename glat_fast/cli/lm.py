@@ -20,7 +20,7 @@ def lm(
     ] = None,
     order: Annotated[int | None, Option(min=1, max=16, metavar="N", help="[default: 4]")] = None,
     max_ngrams: Annotated[
-        int | None, Option(min=1, metavar="N", help="Prune to so many. [default: 650000]")
+        int | None, Option(min=1, metavar="N", help="Prune to so many. [default: 560000]")
     ] = None,
     arpa: Annotated[
         Path | None,

@@ -79,11 +79,13 @@ _FIND = regex.compile(
     "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
     + f"|(?P<BREAK>{_ESCAPED_BREAK})"
 )
-# Every match of _FIND holds one of these, and a plain sentence none.
+# Every match of _FIND holds one of these or a long run, and a plain sentence neither.
 _SUSPECT = re.compile(
     r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]"""
-    r"""|(?<![!-~])[!-~]{200}|(?i:mailto):"""
+    r"""|:(?<=(?i:mailto):)"""
 )
+_LONG_RUN = re.compile("(?:.{100})*?[!-~]{100}", re.DOTALL)  # as one of 200 must have
+_CHUNK = re.compile("[^ ]+| [^ ]*")
 _WORD_OR_CHARACTER = regex.compile(r"(?P<word>[\p{L}\p{N}\p{M}][\p{L}\p{N}\p{M}\p{Cf}]*+)|\X")
 
 
@@ -95,14 +97,17 @@ def find(text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]]) -> list
         for match in pattern.finditer(text)
         if match[0]
     ]
-    if _SUSPECT.search(text):
+    if _SUSPECT.search(text) or _LONG_RUN.match(text):
         spans += [Span(m.start(), m.end(), Kind[str(m.lastgroup)]) for m in _FIND.finditer(text)]
     merged = _merged(spans)
-    if not alphabet.unspelt(text):
+    if not (unspelt := alphabet.unspelt(text)):
         return merged
     starts, ends = [0, *(span.end for span in merged)], [*(s.start for s in merged), len(text)]
     for start, end in zip(starts, ends, strict=True):
-        spans += _unspelt(text, start, end, alphabet)
+        for chunk in _CHUNK.findall(text, start, end):
+            if not (chunk.isascii() and unspelt.isdisjoint(chunk)):
+                spans += _unspelt(text, start, start + len(chunk), alphabet)
+            start += len(chunk)
     return _merged(spans)
 
 

@@ -25,7 +25,7 @@ from glat_fast.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
-ORDER, MAX_NGRAMS = 4, 650_000  # about 3 MB beside int8 weights
+ORDER, MAX_NGRAMS = 4, 560_000  # about 3 MB beside int8 weights
 MAX_TOKENS = 50_000_000  # bounds the memory that counting takes
 MAX_VALID_LINES, BATCH_LINES = 1000, 32
 STRIDES = (0.2, 1.0), (0.1, 0.5)  # of the weight and the bonus

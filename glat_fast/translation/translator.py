@@ -197,6 +197,6 @@ def _checked(sentences: Iterable[str]) -> Iterator[str]:
     for number, line in enumerate(sentences, 1):
         if not isinstance(line, str):
             raise TypeError(f"sentence {number} is {type(line).__name__}, not str")
-        if len(line.encode()) > MAX_LINE_BYTES:
+        if len(line if line.isascii() else line.encode()) > MAX_LINE_BYTES:
             raise UserError(f"sentence {number} is longer than 1 MiB")
         yield line

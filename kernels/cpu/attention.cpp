@@ -80,7 +80,8 @@ class Head {
 
   static int64_t floats(const Attention& a) {
     const int64_t queries = padded(a.max_queries), keys = padded(a.max_keys);
-    return (5 * queries + 3 * keys) * padded(a.head_width) + (2 * keys + 1) * queries;
+    return (5 * queries + 3 * keys) * padded(a.head_width) + (2 * keys + 1) * queries + keys +
+           kLanes;
   }
 
   void forward() {
@@ -184,12 +185,17 @@ class Head {
 
   int64_t bias_columns() const { return 2 * a_.bias.reach + 1; }
 
+  // Further out, every key would be at one end of the table too.
+  int64_t anchor(int64_t query) const {
+    return min(max(a_.bias.anchors[first_query_ + query], -a_.bias.reach), keys_ + a_.bias.reach);
+  }
+
   // Calls near(key, column) for the keys that have a column of the bias table to themselves, and
   // far(begin, end, column) for the two runs of keys that share its ends.
   template <class Near, class Far>
   void each_distance(int64_t query, Near near, Far far) const {
     const int64_t reach = a_.bias.reach;
-    const int64_t anchor = min(max(a_.bias.anchors[first_query_ + query], -reach), keys_ + reach);
+    const int64_t anchor = this->anchor(query);
     const int64_t seen = a_.causal ? min(keys_, query + 1) : keys_;
     const int64_t begin = min(max<int64_t>(anchor - reach + 1, 0), seen);
     const int64_t end = min(anchor + reach, seen);
@@ -199,15 +205,29 @@ class Head {
   }
 
   // The scores are yet to be scaled, so the bias is divided by the scale.
-  void add_bias(Tile scores) const {
-    const float *table = a_.bias.table + head_ * bias_columns(), inverse = 1 / scale_;
-    for (int64_t i = 0; i < queries_; ++i) {
-      each_distance(
-          i, [&](int64_t k, int64_t column) { scores[k][i] += table[column] * inverse; },
-          [&](int64_t begin, int64_t end, int64_t column) {
-            const float bias = table[column] * inverse;
-            for (int64_t k = begin; k < end; ++k) scores[k][i] += bias;
-          });
+  void add_bias(Tile scores) {
+    const int64_t reach = a_.bias.reach;
+    const float *table = a_.bias.table + head_ * bias_columns() + reach, inverse = 1 / scale_;
+    const auto bias = [&](int64_t distance) {
+      return table[min(max(distance, -reach), reach)] * inverse;
+    };
+    float* run = take(1, keys_ + kLanes)[0];
+    for (int64_t i = 0; i < queries_; i += kLanes) {
+      Ints anchors{};
+      for (int lane = 0; lane < kLanes; ++lane) anchors[lane] = anchor(min(i + lane, queries_ - 1));
+      const int32_t last = reduce(anchors, [](Ints a, Ints b) { return max(a, b); });
+      // Neighbours are nearly always anchored close together. Then their biases for one key lie
+      // within a vector of the run of distances.
+      if (const Ints behind = last - anchors; !lane_bits(behind >= kLanes)) {
+        for (int64_t k = 0; k < keys_ + kLanes; ++k) run[k] = bias(k - last);
+        for (int64_t k = 0; k < keys_; ++k) {
+          store(scores[k] + i, load(scores[k] + i) + __builtin_shuffle(load(run + k), behind));
+        }
+        continue;
+      }
+      for (int64_t k = 0; k < keys_; ++k) {
+        for (int lane = 0; lane < kLanes; ++lane) scores[k][i + lane] += bias(k - anchors[lane]);
+      }
     }
   }
 

@@ -5,6 +5,7 @@ python python/benchmarks/host.py english.txt --model DIR
 It also runs against the first release, from that one's environment. `py-spy` samples the GIL.
 """
 
+import logging
 import os
 import signal
 import subprocess
@@ -31,6 +32,7 @@ def main(text: Path, model: str | None = None, plain: bool = False) -> None:
     """With --plain, there is no splitting and no protection."""
     torch.set_num_threads(1)
     setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
+    logging.disable()
     lines = text.read_text("utf-8").split("\n")
     translator = Translator.load(model, "cpu", "fp32")
     sys.modules["glat_fast.translation.windows"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]

@@ -41,8 +41,10 @@ class Steps(Generic[_Words]):
         self.live = torch.arange(len(sizes), device=sizes.device)  # the sentences
         self.words = self._used = 0
         room = width * int((self.limits + 1).sum())
-        like = source.memories[0]
-        self._caches = memory.empty(like, (len(source.memories), room, like.shape[1]), like.dtype)
+        # A step's attention is bound by reading these, and beside int8's rounding fp16's is nothing.
+        self._memories = [x.half() if net.recordable else x for x in source.memories]
+        like = self._memories[0]
+        self._caches = memory.empty(like, (len(self._memories), room, like.shape[1]), like.dtype)
         self._places = sizes.new_zeros((len(sizes) * width, self.most + 1))
         self._lay_out()
 
@@ -71,8 +73,8 @@ class Steps(Generic[_Words]):
         net, (positions, counts) = self._net, self._ordinals
         spans = Spans(self._counting, self._counting * self.words, 1, self.words)
         own, x = Keys(self._places, counts, spans), net.placed(net.embed(self._last), positions)
-        memories, caches = self._source.memories, self._caches.unbind()
-        hidden = net.decoder(x, positions, own, self._cross, memories, caches=caches)
+        caches = self._caches.unbind()
+        hidden = net.decoder(x, positions, own, self._cross, self._memories, caches=caches)
         return self._choose(hidden, self._rows)
 
     def _lay_out(self) -> None:

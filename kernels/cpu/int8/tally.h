@@ -29,8 +29,13 @@ class Tally {
   }
 
   // Offers `count` words to the vector of frames from `frame` on, but only to the lanes `inside`.
+  // The tile's other rows repeat one of those.
   void offer(int64_t frame, Ints inside, const Floats* scores, const int32_t* ids,
              int count) const {
+    Floats most = splat(-kInf);
+    for (int r = 0; r < kTileRows; ++r) most = max(scores[r], most);
+    if (scoring_) add_up(frame, inside, most, scores, count);
+    if (!lane_bits(inside & (most >= load((scoring_ ? floors_ : scores_) + frame)))) return;
     scoring_ ? keep_leaders(frame, inside, scores, ids, count)
              : keep_best(frame, inside, scores, ids, count);
   }
@@ -55,6 +60,9 @@ class Tally {
   }
 
  private:
+  static constexpr float kNegligible =
+      -17;  // the log of what rounds to nothing in a sum of 1 or more
+
   void keep_best(int64_t frame, Ints inside, const Floats* scores, const int32_t* ids,
                  int count) const {
     Floats top = load(scores_ + frame);
@@ -68,19 +76,21 @@ class Tally {
     store(ids_ + frame, top_id);
   }
 
-  void keep_leaders(int64_t frame, Ints inside, const Floats* scores, const int32_t* ids,
-                    int count) const {
-    Floats most = splat(-kInf);
-    for (int r = 0; r < count; ++r) most = max(scores[r], most);
+  void add_up(int64_t frame, Ints inside, Floats most, const Floats* scores, int count) const {
     const Floats old = load(tops_ + frame), top = max(most, old);
     const Floats shift = top > -kInf ? top : Floats{};
-    Floats total = load(totals_ + frame) * exp(old - shift);
-    for (int r = 0; r < count; ++r) total += exp(scores[r] - shift);
+    Floats total = load(totals_ + frame);
+    if (lane_bits(most > old)) total *= exp(old - shift);
+    if (lane_bits(~(most - shift < kNegligible))) {
+      for (int r = 0; r < count; ++r) total += exp(scores[r] - shift);
+    }
     store(tops_ + frame, inside ? top : old);
     store(totals_ + frame, inside ? total : load(totals_ + frame));
+  }
 
+  void keep_leaders(int64_t frame, Ints inside, const Floats* scores, const int32_t* ids,
+                    int count) const {
     const Floats floor = load(floors_ + frame);
-    if (!lane_bits(inside & (most >= floor))) return;
     for (int r = 0; r < count; ++r) {
       for (uint32_t hits = lane_bits(inside & (scores[r] >= floor)); hits; hits &= hits - 1) {
         const int64_t lane = __builtin_ctz(hits), at = (frame + lane) * k_;

@@ -62,6 +62,8 @@ class Search {
       const float* row = a_.hidden + f * a_.width;
       scales_[f] = signed_scale<kActivationBits>(row, a_.width);
       sums_[f] = to_column(row, a_.width, 1 / scales_[f], to);
+      // The scale is positive, so by itself it cannot change the best word: it would only round.
+      if (!a_.bias && !a_.log_probs) scales_[f] = 1;
     }
   }
 
@@ -100,13 +102,14 @@ class Search {
 
   // Offers some words to the frames from `begin` to `end`. `ids` has room for a whole last tile.
   void search(int32_t* ids, int64_t count, int64_t begin, int64_t end, const Tally& tally) const {
-    for (int64_t i = count; i % kTileRows; ++i) ids[i] = ids[0];
-    for (int64_t column = begin / kStrip * kStrip; column < end; column += kPanel) {
+    for (int64_t i = count; i % kTileRows; ++i) ids[i] = ids[i - 1];
+    const int64_t first = begin / kStrip * kStrip;
+    for (int64_t column = first; column < end; column += kPanel) {
       with_vectors(end - column, [&](auto vectors) {
         for (int64_t i = 0; i < count; i += kTileRows) {
           Floats scores[vectors.value][kTileRows];
-          const int32_t* later = ids + (i + 2 * kTileRows < count ? i + 2 * kTileRows : i);
-          score_tile<vectors.value>(ids + i, later, column, scores);
+          if (column == first && i + 2 * kTileRows < count) fetch(ids + i + 2 * kTileRows);
+          score_tile<vectors.value>(ids + i, column, scores);
           for (int v = 0; v < vectors.value; ++v) {
             const int32_t frame = column + v * kLanes;
             const Words into = (Words)(kLane + (frame - static_cast<int32_t>(begin)));
@@ -118,23 +121,27 @@ class Search {
     }
   }
 
-  // Meanwhile the words `later` are fetched.
+  void fetch(const int32_t* ids) const {
+    for (int r = 0; r < kTileRows; ++r) {
+      const uint8_t* word = a_.words + ids[r] * depth_;
+      for (int64_t i = 0; i < depth_; i += 64) __builtin_prefetch(word + i, 0, 2);
+    }
+  }
+
   template <int kVectors>
-  __attribute__((noinline, flatten)) void score_tile(const int32_t* ids, const int32_t* later,
-                                                     int64_t column,
+  __attribute__((noinline, flatten)) void score_tile(const int32_t* ids, int64_t column,
                                                      Floats (*scores)[kTileRows]) const {
     const uint8_t* rows[kTileRows];
+    float steps[kTileRows], lows[kTileRows], bias[kTileRows];
     for (int r = 0; r < kTileRows; ++r) {
       rows[r] = a_.words + ids[r] * depth_;
-      for (int64_t i = 0; i < depth_; i += 64) __builtin_prefetch(a_.words + later[r] * depth_ + i);
+      steps[r] = a_.steps[ids[r]], lows[r] = a_.lows[ids[r]],
+      bias[r] = a_.bias ? a_.bias[ids[r]] : 0;
     }
+    const float *totals = sums_ + column, *scales = scales_ + column;
     const auto finish = [&](int r, int v, Floats sums) {
-      const int64_t frame = column + v * kLanes, id = ids[r];
-      const Floats score = fma(sums, splat(a_.steps[id]), load(sums_ + frame) * a_.lows[id]);
-      // A frame's scale is positive, so by itself it cannot change the best word.
-      const bool scaled = a_.bias || a_.log_probs;
-      scores[v][r] =
-          scaled ? fma(score, load(scales_ + frame), splat(a_.bias ? a_.bias[id] : 0)) : score;
+      const Floats score = fma(sums, splat(steps[r]), load(totals + v * kLanes) * lows[r]);
+      scores[v][r] = fma(score, load(scales + v * kLanes), splat(bias[r]));
     };
     const Ahead nothing{reinterpret_cast<uintptr_t>(rows[0]), 0};
     tile<kTileRows, kVectors, 4>(rows, strips_ + column * depth_, depth_, nothing, finish);
