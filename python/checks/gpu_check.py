@@ -1,6 +1,6 @@
 """Builds the package, tests it on the GPU and times it, with no network and within 10 minutes.
 
-    python python/checks/gpu_check.py --out gpu-check.md
+    python python/checks/gpu_check.py --source newstest2014.en --reference newstest2014.de
     python python/checks/gpu_check.py --rehearse    # the same stages, cut short, without a GPU
 
 A stage that fails or runs out of time does not stop the others. The results file is rewritten after
@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -38,8 +39,13 @@ class Result:
     output: str
 
 
-def plan(copy: Path, site: Path, rehearse: bool) -> list[list[Stage]]:
-    """Rounds of stages. Those in a round run at once, and their limits add up to 590 seconds."""
+def plan(
+    copy: Path, site: Path, rehearse: bool, text: list[str], teacher: str | None
+) -> list[list[Stage]]:
+    """Rounds of stages. Those in a round run at once, and their limits add up to 590 seconds.
+
+    `text` is a source and its reference, or empty.
+    """
     install = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"]
     pytest = ["-m", "pytest", "-q", "-rf", "--tb=short", "--show-capture=no"]
     chosen = ["-m", "gpu"]
@@ -48,38 +54,49 @@ def plan(copy: Path, site: Path, rehearse: bool) -> list[list[Stage]]:
     files = sorted(copy.glob("tests/ops/test_*.py"))
     files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat")]
     files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes")]
-    job = [str(copy / "python/benchmarks/long_job.py"), "--untrained", "base"]
+    job = [str(copy / "python/benchmarks/long_job.py"), "--lines", "100000"]
+    if text:
+        job = [str(copy / "python/checks/file_to_file.py"), *text]
+    tiles = [str(copy / "python/checks/tune_tiles.py")]
     if rehearse:
         chosen = ["-k", "interpreted"]
         files = [path for path in files if path.stem in ("test_ctc_collapse", "test_replace")]
         benchmark += ["--batch", "2"]
         bench += ["--shape", "2,8,3,16,50"]
-        job += ["--lines", "10"]
+        job = [*job, "--every", "300", "--repeats", "1"] if text else [*job[:-1], "10"]
+        tiles += ["--rehearse"]
     # One process for each file: an illegal access spoils every later test of its process.
-    tests = [Stage(path.stem, [*pytest, *chosen, str(path)], 230) for path in files]
+    tests = [Stage(path.stem, [*pytest, *chosen, str(path)], 200) for path in files]
     # These use the default device.
     commands = copy / "tests/commands/test_translator.py"
     forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
-    tests += [Stage("layer forms", forms, 230)]
-    tests += [Stage("translation", [*pytest, str(commands)], 230)]
+    tests += [Stage("layer forms", forms, 200)]
+    tests += [Stage("translation", [*pytest, str(commands)], 200)]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [
         [Stage("build", [*install, "--target", str(site), str(copy)], 80)],
         [
-            Stage("info", ["-m", "glat_fast", "info"], 230),
-            *([] if rehearse else [Stage("gpu", ["-c", REQUIRE_GPU], 230)]),
+            Stage("info", ["-m", "glat_fast", "info"], 200),
+            *([] if rehearse else [Stage("gpu", ["-c", REQUIRE_GPU], 200)]),
             *tests,
         ],
-        [Stage("timings, ops", bench, 80)],
-        [Stage("timings", benchmark, 50)],
-        [Stage("timings, odd vocabulary", odd, 30)],
-        [Stage("timings, translation", job, 120)],
+        [Stage("timings, ops", bench, 70)],
+        [Stage("timings", benchmark, 40)],
+        [Stage("timings, odd vocabulary", odd, 20)],
+        [Stage("tile sizes", tiles, 50)],
+        [Stage("the bundled model", job, 90)],
+        *(
+            [[Stage("its teacher", [*job, "--teacher", teacher, "--repeats", "1"], 40)]]
+            if teacher
+            else []
+        ),
     ]
 
 
 def run(stage: Stage, site: Path) -> Result:
     env = os.environ | {"PYTHONPATH": str(site), "PYTHONUNBUFFERED": "1"}
+    env |= {"TRITON_INTERPRET": "1"} if "--rehearse" in stage.arguments else {}
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         command = [sys.executable, *stage.arguments]
@@ -103,14 +120,23 @@ def report(results: list[Result], rehearse: bool) -> str:
     return "\n".join(lines) + "\n"
 
 
-def main(out: Path = Path("gpu-check.md"), rehearse: bool = False) -> None:
+def main(
+    out: Path = Path("gpu-check.md"),
+    rehearse: bool = False,
+    source: Annotated[Path | None, typer.Option(help="For BLEU. [default: made-up words]")] = None,
+    reference: Path | None = None,
+    teacher: Annotated[Path | None, typer.Option(help="t5-small's folder, to time too.")] = None,
+) -> None:
+    text = [str(path.resolve()) for path in (source, reference) if path]
+    if len(text) == 1 or (teacher and not text):
+        raise typer.BadParameter("--source and --reference go together, and --teacher needs them")
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as work:
         copy, site = Path(work, "source"), Path(work, "site")
         skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
         shutil.copytree(ROOT, copy, ignore=skipped)
         site.mkdir()
-        for stages in plan(copy, site, rehearse):
+        for stages in plan(copy, site, rehearse, text, str(teacher.resolve()) if teacher else None):
             if rehearse:  # the limits suit a machine with many cores
                 stages = [replace(stage, limit=10 * stage.limit) for stage in stages]
             with ThreadPoolExecutor(len(stages)) as pool:

@@ -14,7 +14,7 @@ from glat_fast.ops._network.attention.layout import split
 
 
 def _tile(dtype: torch.dtype, head_width: int, causal: bool) -> dict[str, int]:
-    wide = dtype == torch.float32 or head_width > 128
+    wide = dtype == torch.float32 or head_width > 64  # a larger tile would spill
     return {
         "WIDTH": head_width,
         "DEPTH": max(16, triton.next_power_of_2(head_width)),
