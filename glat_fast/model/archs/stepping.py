@@ -41,7 +41,7 @@ class Steps(Generic[_Words]):
         self.live = torch.arange(len(sizes), device=sizes.device)  # the sentences
         self.words = self._used = 0
         room = width * int((self.limits + 1).sum())
-        # A step's attention is bound by reading these, and beside int8's rounding fp16's is nothing.
+        # Reading these bounds a step's attention, and beside int8's rounding fp16's is nothing.
         self._memories = [x.half() if net.recordable else x for x in source.memories]
         like = self._memories[0]
         self._caches = memory.empty(like, (len(self._memories), room, like.shape[1]), like.dtype)
