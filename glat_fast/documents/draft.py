@@ -70,7 +70,7 @@ class Draft:
         """A line for each line. `align` tells of a sentence, by its index, where its words went."""
         mended = translations[: len(self._plain)]
         if self._guarding is not None:
-            for index in plain.with_other_numbers(self._plain, translations):
+            for index in plain.doubtful(self._plain, translations):
                 sentence = Guarded(self._plain[index], [], self._guarding)
                 mended[index] = sentence.restored(translations[index], align(index))
         rest = enumerate(translations[len(mended) :], len(mended))

@@ -11,6 +11,7 @@ _SPACED = re.compile(
     r"(?<![\w.,])\d{1,3}(?:[ \xa0\u202f]\d{3}(?!\d))+(?:[.,]\d+)?|" + _NUMBER.pattern
 )
 _THOUSANDS = re.compile(r"[., \xa0\u202f](?=\d{3}(?!\d))")
+_STUTTER = re.compile(r"\d[.,]{2,3}\Z")  # as before the last digit of 24.9.,9
 _MOST_COMPARED = 16  # missing numbers; comparing each with each takes their square
 
 Number = re.Match[str]
@@ -49,7 +50,9 @@ def repairs(source: str, output: str, place: Place) -> list[Edit]:
         edits.append(Edit(start, end, number[0], *touching))
         beside |= {start - 1, end + 1}
     for number in spare:  # a double, or the rest of a garbled number
-        if value(number[0]) in values or not beside.isdisjoint(number.span()):
+        if stutter := _STUTTER.search(output, max(0, number.start() - 4), number.start()):
+            edits.append(Edit(stutter.start() + 1, number.end(), ""))
+        elif value(number[0]) in values or not beside.isdisjoint(number.span()):
             edits.append(Edit(*number.span(), ""))
     return edits
 

@@ -22,6 +22,7 @@ _SIGNS = {  # and what must hold after one
 }
 # A small letter, a start that is no list mark, and no room for a word of 200 characters.
 _SHAPE = r"""(?=[^a-z]*+[a-z])(?=[A-Za-z"'“‘][^)])(?!(?:.{100})*[^ ]{100})"""
+_WORD = re.compile("[a-z]")
 _NUMBER = re.compile(r"[0-9](?:[.,: ]?[0-9])*")
 
 
@@ -53,8 +54,9 @@ class Plain:
         return matches and not any(sentences.starts(line, [], self._language))
 
 
-def with_other_numbers(sources: list[str], outputs: list[str]) -> Iterator[int]:
-    """The places of the plain lines whose numbers did not come out just as they went in."""
-    for index, numbers in enumerate(map(_NUMBER.findall, sources)):
-        if numbers and numbers != _NUMBER.findall(outputs[index]):
+def doubtful(sources: list[str], outputs: list[str]) -> Iterator[int]:
+    """The places of the plain lines that came out with no word, or with other numbers."""
+    pairs = zip(map(_NUMBER.findall, sources), map(_WORD.search, outputs), strict=False)
+    for index, (numbers, word) in enumerate(pairs):
+        if not word or (numbers and numbers != _NUMBER.findall(outputs[index])):
             yield index

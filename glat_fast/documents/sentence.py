@@ -33,6 +33,7 @@ class Guarded(Sentence):
     """Its spans and numbers come out whatever the model writes. No span touches another."""
 
     def __init__(self, text: str, spans: list[Span], alphabet: Alphabet) -> None:
+        self._text = text
         starts, ends = [0, *(span.end for span in spans)], [*(s.start for s in spans), len(text)]
         runs = [alphabet.for_model(text[a:b]) for a, b in zip(starts, ends, strict=True)]
         self._capitals = capitals.in_capitals(" ".join(runs))
@@ -55,6 +56,8 @@ class Guarded(Sentence):
 
     def restored(self, output: str, align: Align | None) -> str:
         """Without `align`, a lost span goes as far into the translation as it was in the source."""
+        if self._is_wordless(output):
+            return self._text
         if self._capitals:
             output = output.upper()
         source, spans = self.shown, []
@@ -77,6 +80,11 @@ class Guarded(Sentence):
         if not spans:
             return output
         return "".join(map(operator.add, output.split(_SPAN), [*spans, ""]))
+
+    def _is_wordless(self, output: str) -> bool:
+        """Whether the model wrote nothing but stand-ins, numbers and marks."""
+        traces = [] if self._stand_ins is None else self._stand_ins.traces(output)
+        return not any(map(str.isalpha, _blanked(output, traces)))
 
 
 def _placer(source: str, output: str, align: Align | None) -> edits.Place:

@@ -2,7 +2,8 @@
 
     python python/recipes/default_text.py news.en news.de tatoeba.en tatoeba.de text
 
-`news.de` is the teacher's translation of `news.en`, and the Tatoeba pairs are real.
+`news.de` is the teacher's translation of `news.en`, and the Tatoeba pairs are real. The teacher is
+yet to translate the `fragments.en` that this writes.
 """
 
 import random
@@ -18,6 +19,9 @@ Pair = tuple[str, str]
 
 UNKNOWN = "⁇"  # what SentencePiece writes for a character that the teacher cannot spell
 WITH_STAND_INS, AS_MARKS = 0.06, 0.3  # shares of the pairs, and of those
+FRAGMENTS = 20_000  # that are tried
+_PHRASE = re.compile(r"[A-Za-z][A-Za-z' -]+[A-Za-z]")
+_DANGLING = {"a", "an", "the", "of", "to", "in", "on", "for", "and", "that", "with", "by", "at"}
 _NAME = re.compile(r"(?<![\w'’-])[A-Z][\w]+(?: [A-Z]\w+)*(?![\w'’-])")
 
 
@@ -37,6 +41,19 @@ def with_stand_ins(pair: Pair, rng: random.Random) -> Pair | None:
         source, target = source.replace(name, shown), target.replace(name, shown)
         number += 1 + marked
     return source, target
+
+
+def fragments(lines: list[str], rng: random.Random) -> list[str]:
+    """A word or a few, as headings and the labels of software have them. Sentences teach none."""
+    found: dict[str, None] = {}
+    for line in rng.sample(lines, min(len(lines), FRAGMENTS)):
+        words = rng.choice(_PHRASE.findall(line) or [""]).split()
+        start = rng.randrange(max(1, len(words)))
+        chosen = words[start : start + rng.choice((1, 1, 2, 2, 3, 4))]
+        if chosen and chosen[-1] not in _DANGLING:
+            text = " ".join(chosen)
+            found[text[0].upper() + text[1:] if rng.random() < 0.8 else text] = None
+    return list(found)
 
 
 def write(rows: list[Pair], stem: Path) -> None:
@@ -60,6 +77,8 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     write(news, out / "news")
     write(rng.sample([*pairs(tatoeba_source, tatoeba_target, "utf-8")], everyday), out / "everyday")
+    short = fragments([source for source, _ in news], rng)
+    (out / "fragments.en").write_text("".join(f"{line}\n" for line in short), "utf-8")
 
 
 if __name__ == "__main__":

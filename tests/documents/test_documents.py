@@ -245,3 +245,14 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
         return f"[{sentence.replace('3', '8').replace('1,', '1.')}]"
 
     assert through(model, lines) == through(model, lines, keep=("matches nothing",))
+
+
+@pytest.mark.parametrize("written", ["", ".", "X1 , 12"])
+def test_a_sentence_is_kept_if_the_model_writes_no_word(written):
+    lines = ["  OK", "Cancel", "See {name} at 12."]
+    written_for = {"See X1 at 12.": written}
+    assert through(lambda shown: written_for.get(shown, written[:1].strip("X")), lines) == lines
+
+
+def test_the_end_of_a_number_is_not_written_twice():
+    assert through(lambda _: "Nur 24.9.,9 mal", ["Only 24.9 times"]) == ["Nur 24.9 mal"]
