@@ -20,6 +20,7 @@ ENGLISH = toy.pairs(300, seed=7)[0]
 def translator(model):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_worker_niceness", "0")  # else other tests starve its workers
         small = {"num_cpus": 3, "num_gpus": 0, "object_store_memory": 200 << 20}
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **small)
     yield Translator.load(model, "cpu")
