@@ -29,7 +29,7 @@ class Counter(TorchDispatchMode):
 def network(**fields):
     model = GLAT(GLATConfig(**SHAPE, **fields)).eval().requires_grad_(False)
     for weight in model.parameters():
-        weight += 0.3 * torch.randn_like(weight)
+        weight += 0.05 * torch.randn_like(weight)
     if model.config.shortlist:
         model.vocabulary.candidates.random_(-50, 50)
     int8.quantise(model)
