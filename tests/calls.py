@@ -12,6 +12,7 @@ OPS = ops._NAMES
 DIFFERENTIABLE = [
     "ctc_bigram_loss",
     "ctc_loss",
+    "dag_loss",
     "glance",
     "linear_cross_entropy",
     "linear_ctc_bigram_loss",
@@ -37,6 +38,9 @@ def arguments(op, batch=3, frames=8, dtype=torch.float32, device="cpu", width=16
         "log_prob": (8 * floats(batch, frames, vocab)).log_softmax(2).detach().requires_grad_(),
         "ids": targets.clamp(min=0),
         "k": 3,
+        "match": floats(batch, frames // 2, frames),
+        "links": floats(batch, frames, frames * 3 // 4),
+        "token_scores": floats(batch, frames),
         "weight": floats(vocab, width),
         "bias": floats(vocab),
         "pred": pred,

@@ -1,4 +1,4 @@
-"""CTC by brute force, and in fp64 by torch. Nothing here uses glat_fast."""
+"""CTC and DAGs by brute force, and in fp64 by torch. Nothing here uses glat_fast."""
 
 import itertools
 from collections import Counter
@@ -87,3 +87,18 @@ def bigram_loss_by_every_path(log_probs, targets, blank):
             matched = matched + min(expected[pair], count)
         size = size + max(length - 1, 0) + max(len(target) - 1, 0)
     return 1 - 2 * matched / size
+
+
+def dag_paths(own, links, size, count):
+    """The paths of `count` vertices through one graph, and their scores. `own` is [S, L]."""
+    every = [
+        path
+        for path in itertools.combinations(range(size), count)
+        if path[:1] + path[-1:] == (0, size - 1)
+        and all(j - i <= links.shape[1] for i, j in itertools.pairwise(path))
+    ]
+    return every, [
+        own[range(count), path].sum()
+        + sum(links[i, j - i - 1] for i, j in itertools.pairwise(path))
+        for path in every
+    ]

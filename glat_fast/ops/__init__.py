@@ -8,6 +8,9 @@ from glat_fast.ops.ctc_beam_search import ctc_beam_search
 from glat_fast.ops.ctc_bigram_loss import ctc_bigram_loss
 from glat_fast.ops.ctc_collapse import ctc_collapse
 from glat_fast.ops.ctc_loss import ctc_loss
+from glat_fast.ops.dag_align import dag_align
+from glat_fast.ops.dag_decode import dag_decode
+from glat_fast.ops.dag_loss import dag_loss
 from glat_fast.ops.edit_distance import edit_distance
 from glat_fast.ops.glance import glance
 from glat_fast.ops.glance_sample import glance_sample
@@ -30,6 +33,9 @@ __all__ = [
     "ctc_bigram_loss",
     "ctc_collapse",
     "ctc_loss",
+    "dag_align",
+    "dag_decode",
+    "dag_loss",
     "edit_distance",
     "glance",
     "glance_sample",

@@ -36,6 +36,7 @@ def random_options(op, args, rng):
     options = {
         "count": rng.choice(["floor", "round", "bernoulli"]),
         "ratio": rng.choice([0.0, 0.3, 1.0, 7.0, torch.tensor(0.5)]),
+        "method": rng.choice(["greedy", "lookahead", "viterbi"]),
         "k": rng.randint(1, 4),
         "seed": rng.randrange(-(2**63), 2**63),
         "scale": rng.choice([1.0, -0.5]),
@@ -95,7 +96,7 @@ def assert_follows(got, truth, dtype):
     for a, b in zip(got, truth, strict=True):
         tolerance = 0
         if a.is_floating_point():
-            largest = float(b.nan_to_num(0, 0, 0).abs().max())
+            largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
             tolerance = 5 * TOLERANCE[dtype] * max(largest, 0.01)
         torch.testing.assert_close(a, b, rtol=0, atol=tolerance, check_dtype=False)
 
@@ -139,7 +140,9 @@ def test_wild_floats_leave_every_id_in_range(fast, op):
                 x.detach()[torch.rand(x.shape) < rng.choice([0, 0.02, 1])] = rng.choice(BAD_FLOATS)
         got = outcome(getattr(fast, op), laid_out(args, rng))
         assert [x.shape for x in got] == [x.shape for x in expected]
-        if "max" in op or "align" in op or "topk" in op:
+        if op == "dag_align":
+            assert ((got[0] >= -1) & (got[0] < args["match"].shape[1])).all()
+        elif "max" in op or "align" in op or "topk" in op:
             vocab = len(args["weight"]) if "weight" in args else args["scores"].shape[2]
             ids = next(x for x in got if x.dtype == torch.int64)
             assert ((ids >= 0) & (ids < vocab) | (ids == args.get("pad_id", 0))).all()

@@ -69,17 +69,23 @@ def compact_scores(
         return torch.baddbmm(bias.detach()[ids][:, None].to(dtype), x, words)
 
 
-def divisors(lattice: Lattice, reduction: str) -> Tensor:
+def divisors(target_lengths: Tensor, reduction: str) -> Tensor:
     """What each row's loss is divided by in a mean or a sum, as in F.ctc_loss."""
     if reduction == "sum":
-        return torch.ones_like(lattice.target_lengths)
-    return lattice.target_lengths.clamp(min=1) * lattice.targets.shape[0]
+        return torch.ones_like(target_lengths)
+    return target_lengths.clamp(min=1) * target_lengths.shape[0]
 
 
-def reduce(loss: Tensor, lattice: Lattice, reduction: str, zero_infinity: bool) -> Tensor:
+def reduce(loss: Tensor, target_lengths: Tensor, reduction: str, zero_infinity: bool) -> Tensor:
     if zero_infinity:
         loss = torch.where(loss == torch.inf, 0, loss)
-    return loss if reduction == "none" else (loss / divisors(lattice, reduction)).sum()
+    return loss if reduction == "none" else (loss / divisors(target_lengths, reduction)).sum()
+
+
+def log_sum(terms: Tensor) -> Tensor:
+    """logsumexp over the first dimension, with a gradient of 0, not NaN, where all are -inf."""
+    none = (terms == -torch.inf).all(0)
+    return torch.where(none, -torch.inf, torch.where(none, 0, terms).logsumexp(0))
 
 
 class States(NamedTuple):

@@ -73,7 +73,7 @@ def _bigram_kernel(
         at = (start + t) * columns
         on_blank = tl.exp(tl.load(picked_ptr + at))
         before = tl.load(apart_ptr + at + i, mask=real, other=0.0)
-        last = _chance(picked_ptr + at - columns + 1 + i, real & (t > 0))
+        last = _chance(picked_ptr + at - columns + 1 + i, i + 1 < tl.where(t > 0, length, 0))
         as_first = slope * _chance(picked_ptr + at + 1 + i, real)
         as_first *= apart + tl.where(differs, following, 0.0)
         apart = (apart + following) * on_blank

@@ -41,7 +41,7 @@ def ctc_loss(
         loss = reference.ctc_loss(scores, lattice, force_states)
     else:
         loss = _CTCLoss.apply(scores, lattice, force_states, backend)
-    return reduce(loss, lattice, reduction, zero_infinity)
+    return reduce(loss, lattice.target_lengths, reduction, zero_infinity)
 
 
 class _CTCLoss(torch.autograd.Function):

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common.checks import within
-from glat_fast.ops._common.lattice import Lattice, endings, expand_states, predecessors
+from glat_fast.ops._common.lattice import Lattice, endings, expand_states, log_sum, predecessors
 from glat_fast.ops._common.projection import widened
 
 
@@ -18,12 +18,6 @@ def ctc_loss(scores: Tensor, lattice: Lattice, force_states: Tensor | None = Non
         emit = torch.where(allowed, emit, -torch.inf)
     alpha = states.start + emit[:, :0].sum(1)  # attached to the graph even with no frames
     for t, frame in enumerate(emit.unbind(1)):
-        stepped = _log_sum(predecessors(alpha, states)) + frame
+        stepped = log_sum(predecessors(alpha, states)) + frame
         alpha = torch.where(states.live[:, t, None], stepped, alpha)
-    return -_log_sum(endings(alpha, lattice))
-
-
-def _log_sum(terms: Tensor) -> Tensor:
-    """logsumexp over the first dimension, with a gradient of 0, not NaN, where all are -inf."""
-    none = (terms == -torch.inf).all(0)
-    return torch.where(none, -torch.inf, torch.where(none, 0, terms).logsumexp(0))
+    return -log_sum(endings(alpha, lattice))

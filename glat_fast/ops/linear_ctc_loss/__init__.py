@@ -44,7 +44,7 @@ def linear_ctc_loss(
     check.choice("reduction", reduction, REDUCTIONS)
     if backend == "reference":
         loss = reference.linear_ctc_loss(hidden, weight, bias, lattice, smoothing)
-        return reduce(loss, lattice, reduction, zero_infinity)
+        return reduce(loss, lattice.target_lengths, reduction, zero_infinity)
 
     # A constant for each frame changes no path's posterior. So the recursion runs first, on logits
     # less an anchor, and each frame then adds its own log-sum-exp less that anchor.
@@ -56,10 +56,10 @@ def linear_ctc_loss(
     live = before(lattice.input_lengths, frames) & feasible[:, None]
     sparse = Sparse(ids, shares.flatten(0, 1), anchors.flatten(), live.flatten(), smoothing)
     paths = torch.where(feasible, (1 - smoothing) * paths, paths)
-    loss = reduce(paths, lattice, reduction, zero_infinity)
+    loss = reduce(paths, lattice.target_lengths, reduction, zero_infinity)
 
     projection = backend, as_rows(hidden), weight, bias, dtype, sparse
     if reduction == "none":
         return loss + softmax_loss(*projection, None).view(batch, frames).sum(1)
-    weights = live.float() / divisors(lattice, reduction)[:, None]
+    weights = live.float() / divisors(lattice.target_lengths, reduction)[:, None]
     return loss + softmax_loss(*projection, weights.flatten())

@@ -71,21 +71,22 @@ def _repeats_kernel(
 
 
 @triton.jit
-def _neighbour(live_ptr, lse_ptr, repeats_ptr, by_repeats_ptr, row, later, exists):
-    """Whether `row` pairs with this one; its lse; the pair's gradient, and its part of centre."""
+def _neighbour(live_ptr, lse_ptr, repeats_ptr, by_repeats_ptr, row, later, exists, vocab):
+    """The words to read of `row`; its lse; the pair's gradient, and its part of the centre."""
     paired = tl.load(live_ptr + row, mask=exists, other=0) != 0
     by = tl.load(by_repeats_ptr + later, mask=paired, other=0.0)
     repeats = tl.load(repeats_ptr + later, mask=paired, other=0.0)
-    return paired, tl.load(lse_ptr + row, mask=paired, other=0.0), by, by * repeats
+    lse = tl.load(lse_ptr + row, mask=paired, other=0.0)
+    return tl.where(paired, vocab, 0), lse, by, by * repeats
 
 
 @triton.jit
 def _dense(
-    row_ptr, words, inside, stride, blank, lse, centre, has_last, last_lse, by_last, has_next,
+    row_ptr, words, inside, stride, blank, lse, centre, in_last, last_lse, by_last, in_next,
     next_lse, by_next,
 ):  # fmt: skip
-    pairs = by_last * _probabilities(row_ptr - stride, words, inside & has_last, last_lse)
-    pairs += by_next * _probabilities(row_ptr + stride, words, inside & has_next, next_lse)
+    pairs = by_last * _probabilities(row_ptr - stride, words, inside & (words < in_last), last_lse)
+    pairs += by_next * _probabilities(row_ptr + stride, words, inside & (words < in_next), next_lse)
     factor = tl.where(words == blank, 0.0, pairs) - centre
     return _probabilities(row_ptr, words, inside, lse) * factor
 
@@ -105,12 +106,13 @@ def _frame_gradient_kernel(
             tl.store(grad_ptr + start + span, 0.0, mask=start + span < vocab)
         return
 
-    has_last, last_lse, by_last, last_share = _neighbour(
-        live_ptr, lse_ptr, repeats_ptr, by_repeats_ptr, row - 1, row, (blank >= 0) & (local > 0)
-    )
-    has_next, next_lse, by_next, next_share = _neighbour(
+    in_last, last_lse, by_last, last_share = _neighbour(
+        live_ptr, lse_ptr, repeats_ptr, by_repeats_ptr, row - 1, row,
+        (blank >= 0) & (local > 0), vocab,
+    )  # fmt: skip
+    in_next, next_lse, by_next, next_share = _neighbour(
         live_ptr, lse_ptr, repeats_ptr, by_repeats_ptr, row + 1, row + 1,
-        (blank >= 0) & (local + 1 < tl.num_programs(0)),
+        (blank >= 0) & (local + 1 < tl.num_programs(0)), vocab,
     )  # fmt: skip
     # A row that two chunks share had its picks in the earlier one.
     picks = tl.where((blank >= 0) & (first > 0) & (local == 0), 0, slots)
@@ -126,7 +128,7 @@ def _frame_gradient_kernel(
         words = start + span
         dense = _dense(
             logits_ptr, words, words < vocab, stride, blank, lse, centre,
-            has_last, last_lse, by_last, has_next, next_lse, by_next,
+            in_last, last_lse, by_last, in_next, next_lse, by_next,
         )  # fmt: skip
         tl.store(grad_ptr + words, dense, mask=words < vocab)
 
@@ -145,7 +147,7 @@ def _frame_gradient_kernel(
         used = (ids >= 0) & (ids < vocab) & (earlier == 0)
         total += _dense(
             logits_ptr, ids, used, stride, blank, lse, centre,
-            has_last, last_lse, by_last, has_next, next_lse, by_next,
+            in_last, last_lse, by_last, in_next, next_lse, by_next,
         )  # fmt: skip
         tl.store(grad_ptr + ids, total, mask=used)
 

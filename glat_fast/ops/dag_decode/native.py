@@ -1,0 +1,3 @@
+from glat_fast import _C
+
+decoded_path = _C.dag_decode

@@ -1,0 +1,17 @@
+from torch import Tensor
+
+from glat_fast import _C
+
+
+def path_sums(
+    match: Tensor,
+    links: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    posteriors: bool,
+    loss: Tensor,
+    visits: Tensor,
+    steps: Tensor,
+) -> None:
+    wanted = (visits, steps) if posteriors else (None, None)
+    _C.dag_loss(match, links, input_lengths, target_lengths, loss, *wanted)
