@@ -45,6 +45,7 @@ def convert(
     steps: options.Steps = None,
     minutes: options.Minutes = None,
     resume: options.ResumeRun = False,
+    arch: Annotated[str | None, Option(metavar="glat-ctc|dag", help="[default: glat-ctc]")] = None,
     decoder_layers: Annotated[
         int | None, Option(min=1, metavar="N", help="[default: half of the teacher's]")
     ] = None,
@@ -84,6 +85,7 @@ def convert(
         batch_tokens=batch_tokens,
     )
     given |= {} if glance_ratio is None else parse_glance_ratio(glance_ratio)
+    given |= (chosen := options.given(arch=arch))
     shape = options.given(decoder_layers=decoder_layers, upsampling=upsampling, shortlist=shortlist)
 
     from glat_fast import hardware
@@ -93,7 +95,7 @@ def convert(
     from glat_fast.translation.plan import Plan
 
     resume = resume and (out / CHECKPOINT).exists()  # the teacher's work is always taken up again
-    given = given if resume else NEW_STUDENT | given
+    given = given if resume or arch == "dag" else NEW_STUDENT | given
     plan = Plan(model=teacher, prefix=prefix, precision=None, batch_tokens=None)
 
     learned: list[Iterator[str]] = []  # on the first rank
@@ -101,7 +103,7 @@ def convert(
     def begin() -> tuple[Any, Any]:
         if not resume:
             place.check_free(out)
-        parts, wanted = loading.read(teacher, prefix), student.Shape(**shape)
+        parts, wanted = loading.read(teacher, prefix), student.Shape(**shape, **chosen)
         settings = Settings.fresh(given, {}, wanted.config(parts.config))
         hardware.resolve_precision(precision, ranks.device, False, parts.config.form.fits_fp16)
         (out / WORK).mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ class GLATConfig:
     decoder_layers: int = 3
     max_positions: int = 256  # in the encoder and in the decoder
     dropout: float = 0.1
-    upsampling: float = 2.0  # CTC's frames for each source position
+    upsampling: float = 2.0  # CTC's frames, or a DAG's vertices, for each source position
     shortlist: int = 0  # the pieces open to every sentence, besides its own candidates; 0 for all
     copy: str = "uniform"  # how the encoder's output is stretched into a one-pass decoder's input
     form: LayerForm = field(default_factory=LayerForm)
@@ -50,8 +50,7 @@ class GLATConfig:
             value, least = getattr(self, name), 0 if name == "shortlist" else 1
             if not (isinstance(value, int) and value >= least):
                 raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
-        if not 1 <= self.upsampling <= 2:
-            raise UserError(f"upsampling must lie between 1 and 2, not {self.upsampling}")
+        self._settle_upsampling()
         if self.shortlist >= self.vocab_size:
             raise UserError(
                 f"a shortlist of {self.shortlist} is not shorter than "
@@ -70,6 +69,19 @@ class GLATConfig:
             raise UserError(f"language must be a code such as en, not {self.language!r}")
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
+
+    def _settle_upsampling(self) -> None:
+        """A preset's is for CTC. One that needs more gets its least, and room for that."""
+        least, most = archs.TABLE[self.arch].upsampling
+        if 1 <= self.upsampling <= GLATConfig.upsampling < least:
+            object.__setattr__(self, "upsampling", float(least))
+            if self.max_positions == GLATConfig.max_positions:
+                room = round(self.max_positions * least / GLATConfig.upsampling)
+                object.__setattr__(self, "max_positions", room)
+        if not least <= self.upsampling <= most:
+            raise UserError(
+                f"upsampling must lie between {least} and {most}, not {self.upsampling}"
+            )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "GLATConfig":

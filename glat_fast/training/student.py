@@ -17,6 +17,7 @@ from glat_fast.tokenizer import Tokenizer
 from glat_fast.training.text import Text
 from glat_fast.training.tuning import rms
 
+STUDENTS = ("glat-ctc", "dag")
 UPSAMPLING = 2.0
 SOURCE_REACH = 6
 SOURCE_BIAS = -1.5  # for each token of distance: a frame starts by reading its own source token
@@ -28,6 +29,7 @@ _BY_ID = ("embedding", "vocabulary.weight", "vocabulary.bias")
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
+    arch: str = "glat-ctc"
     decoder_layers: int | None = None  # by default half of the teacher's
     upsampling: float = UPSAMPLING
     shortlist: int = 0
@@ -35,13 +37,15 @@ class Shape:
     def config(self, teacher: GLATConfig) -> GLATConfig:
         if not teacher.architecture.causal:
             raise UserError(f"the teacher must be autoregressive (at), not {teacher.arch}")
+        if self.arch not in STUDENTS:
+            raise UserError(f"--arch must be {' or '.join(STUDENTS)}, not {self.arch!r}")
         layers = self.decoder_layers or math.ceil(teacher.decoder_layers / 2)
         if layers > teacher.decoder_layers:
             raise UserError(f"--decoder-layers {layers}: the teacher has {teacher.decoder_layers}")
         special = {teacher.start_id, teacher.end_id, *teacher.suppressed}
         return replace(
             teacher,
-            arch="glat-ctc",
+            arch=self.arch,
             decoder_layers=layers,
             upsampling=self.upsampling,
             shortlist=self.shortlist,
@@ -86,7 +90,10 @@ def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
     noise = size * torch.randn(width + 2, width, generator=torch.Generator().manual_seed(seed))
     distances = torch.arange(-SOURCE_REACH, SOURCE_REACH + 1).abs()
     words = net.projection()
-    return {
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        own = torch.nn.ModuleDict(config.architecture.extra_weights(config)).state_dict()
+    return dict(own) | {
         "copier.project.weight": noise[:width] / width**0.5,
         "copier.turns": net.embed(torch.tensor(net.start_id)) + noise[width:],
         "decoder.source_bias": SOURCE_BIAS

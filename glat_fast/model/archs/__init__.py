@@ -2,22 +2,30 @@
 
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from glat_fast.model.archs.base import Architecture
 
+
+class Entry(NamedTuple):
+    module: str
+    kind: str
+    upsampling: tuple[float, float] = 1, 2  # the least and the most
+
+
 TABLE = {
-    "glat-ctc": ("ctc", "GlancingCTC"),
-    "glat": ("length", "Glancing"),
-    "ctc": ("ctc", "CTC"),
-    "nat": ("length", "LengthFirst"),
-    "mask-predict": ("mask_predict", "MaskPredict"),
-    "at": ("autoregressive", "Autoregressive"),
+    "glat-ctc": Entry("ctc", "GlancingCTC"),
+    "glat": Entry("length", "Glancing"),
+    "ctc": Entry("ctc", "CTC"),
+    "nat": Entry("length", "LengthFirst"),
+    "mask-predict": Entry("mask_predict", "MaskPredict"),
+    "at": Entry("autoregressive", "Autoregressive"),
+    "dag": Entry("dag", "DAG", upsampling=(4, 8)),
 }
 
 
 @cache
 def named(name: str) -> "Architecture":
-    module, kind = TABLE[name]
-    return getattr(import_module(f"{__name__}.{module}"), kind)()
+    entry = TABLE[name]
+    return getattr(import_module(f"{__name__}.{entry.module}"), entry.kind)()

@@ -1,0 +1,168 @@
+"""dag: DA-Transformer (Huang et al., ICML 2022, arXiv 2205.07459).
+
+Each position is a vertex of a graph, with a word and links to later vertices. A translation is a
+path, whose first and last vertices write the marker.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from glat_fast import ops
+from glat_fast.model.archs.base import Architecture
+from glat_fast.model.archs.ctc import _Task, _task
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.found import Found
+from glat_fast.model.glancing import Comparison, glance
+from glat_fast.model.objective import Objective, Sums
+from glat_fast.model.packing import PAD, Packing, Source
+from glat_fast.model.search import Search
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.frames import Wanted, from_hidden
+from glat_fast.ops._common.lattice import before
+from glat_fast.ops._common.projection import product_dtype
+
+if TYPE_CHECKING:
+    from glat_fast.model.network import GLAT
+    from glat_fast.model.reranker import Reranker
+
+METHOD = "lookahead"
+REACH = 32  # longer steps share one bias
+LEAST_LINK = 1e-20  # a link of 0 would have no finite gradient
+_CLOSED = -1e30
+
+
+class Links(nn.Module):
+    """Each head has a softmax over the later vertices, and a gate mixes the heads."""
+
+    def __init__(self, config: GLATConfig) -> None:
+        super().__init__()
+        self.heads, self.size = config.heads, max(1, config.width // config.heads)
+        self.project = nn.Linear(config.width, self.heads * (2 * self.size + 1))
+        # At first a step is about as long as a source token.
+        prior = -torch.arange(float(REACH)) / config.upsampling
+        self.step_bias = nn.Parameter(prior.repeat(self.heads, 1))
+
+    def forward(self, hidden: Tensor, rows: Packing) -> Tensor:
+        """[B, L, L - 1], as the ops take them, from packed states."""
+        normed = F.rms_norm(hidden.float(), hidden.shape[1:]).to(self.step_bias.dtype)
+        heads = rows.pad(self.project(normed)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        queries, keys, gates = heads.split([self.size, self.size, 1], 3)
+        vertex = torch.arange(rows.longest, device=hidden.device)
+        steps = vertex - vertex[:, None] - 1
+        bias = F.embedding(steps.clamp(0, REACH - 1), self.step_bias.T).permute(2, 0, 1)
+        past = ~before(rows.lengths, rows.longest)[:, None, None]
+        scores = ((queries * self.size**-0.5) @ keys.mT).float()
+        scores = scores.add_(bias.masked_fill(steps < 0, _CLOSED)).add_(past * _CLOSED)
+        links = (scores.softmax(3) * gates.float().softmax(1)).sum(1).clamp(min=LEAST_LINK).log()
+        ends = (vertex[:, None] + vertex[1:]).clamp(max=rows.longest - 1)
+        return links.gather(2, ends.expand(len(links), -1, -1))
+
+
+class DAG(Architecture):
+    one_pass = upsamples = glances = True
+    search_options = ("scores",)
+    settings = (
+        *("copy", "upsampling", "softmax_pieces"),
+        *("glance_start", "glance_until", "glance_count", "share_dropout"),
+    )
+    default_copy = "soft"
+    default_label_smoothing = 0.0
+    default_glance_ratios = 0.5, 0.1
+
+    def extra_weights(self, config: GLATConfig) -> dict[str, nn.Module]:
+        return {"links": Links(config)}
+
+    def max_target(self, config: GLATConfig) -> int:
+        return config.max_positions - 2
+
+    def can_write(self, config: GLATConfig, source: list[int], target: list[int]) -> bool:
+        return len(target) + 2 <= config.positions(len(source))
+
+    def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
+        if objective.label_smoothing or objective.distance != "hamming":
+            raise ValueError("dag takes no label smoothing, and no distance but hamming")
+        context, words = net.encode(source), _task(net, source, target, objective.softmax_pieces)
+        task, rows = _marked(words), net.packing(net.config.positions(context.lengths))
+        inputs, counts = net.copier(context, rows).to(net.embedding.dtype), None
+        if objective.ratio is not None:
+            compare = _Comparer(net, rows, task)
+            inputs, revealed, counts = glance(net, inputs, rows, context, objective, compare)
+        match, links = _graph(net, net.decode(inputs, rows, context), rows, task)
+        if objective.ratio is not None:  # a revealed target stays on its vertex, at no cost
+            pinned = compare.path & revealed[:, None]
+            match = torch.where(pinned.any(2, keepdim=True), pinned.float().log(), match)
+        lengths = rows.lengths, task.lengths
+        loss = ops.dag_loss(match, links, *lengths, reduction="sum", zero_infinity=True)
+        return Sums.of(loss, words.lengths.sum(), counts)
+
+    def search(self, net: GLAT, source: Source, search: Search[Reranker]) -> Found:
+        rows = net.packing(net.config.positions(source.lengths))
+        hidden = net.decode(net.copier(source, rows), rows, source)
+        tokens, lengths = _walk(net, hidden, rows, source)
+        if search.n_best is None:
+            return Found(tokens, lengths)
+        task = _marked(_Task(net.projection(), None, tokens[:, : int(lengths.max())], lengths))
+        graph = _graph(net, hidden, rows, task)
+        losses = ops.dag_loss(*graph, rows.lengths, task.lengths, reduction="none")
+        return Found(tokens, lengths, scores=-losses)
+
+    def search_fixed(
+        self, net: GLAT, source: Source, rows: int, search: Search[Reranker]
+    ) -> tuple[Tensor, ...]:
+        config, tokens = net.config, source.ids.shape[1] - source.prefix - 1
+        longest = min(config.positions(tokens), config.max_positions)
+        fitted = Packing.fitted(config.positions(source.lengths), longest, rows)
+        return _walk(net, net.decode(net.copier(source, fitted), fitted, source), fitted, source)
+
+
+class _Comparer:
+    """Against the likeliest path that writes the target. It keeps that path."""
+
+    path: Tensor  # [B, S, L]: does the vertex write the target?
+
+    def __init__(self, net: GLAT, rows: Packing, task: _Task) -> None:
+        self.net, self.rows, self.task = net, rows, task
+
+    def __call__(self, hidden: Tensor) -> Comparison:
+        net, rows, task = self.net, self.rows, self.task
+        positions = ops.dag_align(*_graph(net, hidden, rows, task), rows.lengths, task.lengths)[0]
+        targets = torch.arange(task.targets.shape[1], device=positions.device)
+        self.path = positions[:, None] == targets[:, None]
+        visited = rows.pad(hidden).take_along_dim(self.path.byte().argmax(2, keepdim=True), 1)
+        guesses = ops.linear_argmax(visited, *net.vocabulary.with_blank(task.words))
+        guess, labels = (x.gather(1, positions.clamp(min=0)) for x in (guesses, task.targets))
+        labels = labels.masked_fill(labels == task.blank, PAD)  # off the path too: that is target 0
+        return Comparison(task.network_ids(guess), task.network_ids(labels))
+
+
+def _marked(task: _Task) -> _Task:
+    """With the marker before and after each target, and as its padding."""
+    targets = F.pad(task.targets, (1, 1), value=PAD)
+    targets = targets.masked_fill(targets < 0, task.blank)
+    return task._replace(targets=targets, lengths=task.lengths + 2)
+
+
+def _graph(net: GLAT, hidden: Tensor, rows: Packing, task: _Task) -> tuple[Tensor, Tensor]:
+    """`ops.linear_gather`, but for real vertices alone, and with any marker's row apart."""
+    (weight, bias), marker, backend = task.words, net.vocabulary.blank, choose(hidden.device)
+    wanted = Wanted(task.targets, before(rows.lengths, rows.longest), -1)
+    weight, dtype = weight if marker is None else weight[:-1], product_dtype(hidden, backend)
+    picked = from_hidden(backend, rows.pad(hidden), weight, bias, dtype, wanted, marker).picked
+    return picked.mT, net.get_submodule("links")(hidden, rows)
+
+
+def _walk(net: GLAT, hidden: Tensor, rows: Packing, source: Source) -> tuple[Tensor, Tensor]:
+    """The words on a path, with repeats merged, and their number."""
+    scores, words = (rows.pad(x[:, 0]) for x in net.leaders(hidden, rows, source, 1))
+    inner = before(rows.lengths - 1, rows.longest)
+    inner[:, 0] = False
+    graph = words.where(inner, net.marker), scores.where(inner, 0)
+    links = net.get_submodule("links")(hidden, rows)
+    path = ops.dag_decode(*graph, links, rows.lengths, pad_id=PAD, method=METHOD)
+    tokens, lengths = ops.ctc_collapse(*path, blank=net.marker, pad_id=PAD)
+    return tokens, lengths
