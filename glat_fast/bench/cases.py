@@ -1,26 +1,29 @@
 """For each op: its inputs, the same job in stock PyTorch, and the least work that it needs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import ops
 from glat_fast.bench import eager
 from glat_fast.bench.measure import Work
-from glat_fast.bench.shapes import Shape
+from glat_fast.bench.shapes import LATTICE_OPS, Shape
 
 PAD = {"pad_id": -100}
 BLANK = {"blank": 0}
 CACHE_LINE = 64
+LEADERS, BEAM = 8, 10
 
 
 @dataclass
 class Case:
-    """`ops` and `eager` both have a function called `op` that takes these arguments."""
+    """`ops` has a function called `op` that takes these arguments, and usually `eager` too."""
 
     op: str
     sizes: tuple[int, ...]
@@ -29,6 +32,8 @@ class Case:
     traffic: int = 0  # bytes that must be read or written
     multiply_adds: int = 0  # for an op that the matrix rate bounds instead
     gradients: int = 0  # how many of the first arguments get one
+    upstream: Tensor | None = None  # the gradient by a result that is not a scalar
+    targets: int | None = None  # S, if it matters and `sizes` lacks it
     # From the results, those that must agree: draws and near-ties may differ.
     view: Callable[..., Any] = lambda *results: results
 
@@ -39,7 +44,7 @@ class Case:
         def forward_and_backward() -> tuple[Tensor, ...]:
             leaves = [x.detach().requires_grad_() for x in self.args[: self.gradients]]
             loss = function(*leaves, *self.args[self.gradients :], **self.options)
-            return loss.detach(), *torch.autograd.grad(loss, leaves)
+            return loss.detach(), *torch.autograd.grad(loss, leaves, self.upstream)
 
         return forward_and_backward
 
@@ -50,6 +55,13 @@ class Case:
     @property
     def stock(self) -> Work:
         return self.work(getattr(eager, self.op))
+
+
+@dataclass
+class Deferred:
+    """A peer's results, which are put in our form only to be checked."""
+
+    results: Work
 
 
 def _bytes(*tensors: Tensor) -> int:
@@ -115,6 +127,7 @@ class Cases:
         return Case(
             "ctc_align", scores.shape, (scores, *self._lattice()), BLANK | PAD, self._rows * read,
             view=lambda labels, *_: self._path(labels, scores.gather(2, labels[..., None])[..., 0]),
+            targets=self.shape.targets,
         )  # fmt: skip
 
     def ctc_loss(self) -> Case:
@@ -125,7 +138,61 @@ class Cases:
             return loss, grad - scores.exp() * grad.sum(2, keepdim=True)
 
         args = scores, *self._lattice()
-        return Case("ctc_loss", scores.shape, args, BLANK, scores.nbytes, gradients=1, view=view)
+        return Case(
+            "ctc_loss", scores.shape, args, BLANK, scores.nbytes, gradients=1, view=view,
+            targets=self.shape.targets,
+        )  # fmt: skip
+
+    def ctc_bigram_loss(self) -> Case:
+        scores, lattice = self._scores().float(), self._lattice()
+        # Each target is likely on a frame of its own, or the loss would be 1 whatever was counted.
+        written = lattice[0].repeat_interleave(2, 1)[..., None]
+        scores[:, : written.shape[1]].scatter_(2, written, math.log(self.shape.vocab))
+        scores = scores.log_softmax(2).to(self.dtype)
+        return Case(
+            "ctc_bigram_loss", scores.shape, (scores, *lattice), BLANK, 2 * scores.nbytes,
+            gradients=1, targets=self.shape.targets,
+        )  # fmt: skip
+
+    def ctc_beam_search(self) -> Case:
+        """Each frame offers the blank and some of its sentence's words, as its neighbours do."""
+        batch, frames, _, _, vocab = self.shape
+        k = min(LEADERS, vocab)
+        places = torch.arange(frames)[:, None] // 2 + torch.arange(k - 1)
+        words = 1 + (self._ids(1)[..., None] + places.to(self.device)) % (vocab - 1)
+        log_prob, order = (4 * self._floats(batch, frames, k).float()).log_softmax(2).topk(k)
+        ids, lengths = F.pad(words, (1, 0)).gather(2, order), self._lengths(frames)
+
+        def view(tokens: Tensor, sizes: Tensor, *_: Tensor) -> Tensor:
+            """The best labelling's probability over all its paths, and not only those kept."""
+            best = F.pad(tokens[:, 0], (1, 0))
+            offered = ids[:, :, None] == best[:, None, :, None]
+            scores = torch.where(offered, log_prob[:, :, None], -torch.inf).amax(3)
+            columns = (best[:, 1:, None] == best[:, None]).int().argmax(2)
+            return ops.ctc_loss(scores, columns, lengths, sizes[:, 0], **BLANK)
+
+        args, options = (log_prob, ids, lengths), BLANK | PAD | {"beam": BEAM}
+        return Case("ctc_beam_search", ids.shape, args, options, _bytes(*args), view=view)
+
+    def dag_loss(self) -> Case:
+        case = self._graph("dag_loss")
+        case.gradients, case.traffic = 2, 2 * case.traffic
+        return case
+
+    def dag_align(self) -> Case:
+        case = self._graph("dag_align")
+        case.view = lambda positions, score, *_: (positions.amax(1), score)
+        return case
+
+    def dag_decode(self) -> Case:
+        links, frames = self._links(), self.shape.frames
+        args = (
+            self._ids(frames),
+            -self._floats(*links.shape[:2]).abs(),
+            links,
+            self._lengths(frames),
+        )
+        return Case("dag_decode", links.shape, args, PAD, _bytes(*args[:2]))
 
     def linear_argmax(self) -> Case:
         case = self._linear("linear_argmax", (), {})
@@ -136,6 +203,20 @@ class Cases:
         case = self._linear("linear_max", (), {})
         case.view = lambda log_prob, ids: (log_prob, _logits(case, ids))
         return case
+
+    def linear_topk(self) -> Case:
+        case = self._linear("linear_topk", (min(LEADERS, self.shape.vocab),), {})
+        case.view = lambda log_prob, ids: (log_prob, *[_logits(case, x) for x in ids.unbind(2)])
+        return case
+
+    def linear_gather(self) -> Case:
+        batch, frames, targets, *_ = self.shape
+        case = self._linear("linear_gather", (self._ids(targets),), {}, 2)
+        case.upstream, case.targets = self._floats(batch, targets, frames).float(), targets
+        return case
+
+    def linear_ctc_bigram_loss(self) -> Case:
+        return self._linear("linear_ctc_bigram_loss", self._lattice(), BLANK, 2)
 
     def linear_ctc_align(self) -> Case:
         case = self._linear("linear_ctc_align", self._lattice(), BLANK | PAD)
@@ -154,7 +235,19 @@ class Cases:
         args = *self._projection(self.shape.frames), *rest
         sums = (1 + gradients) * self._rows * self.shape.width * self.shape.vocab
         sizes = self._rows, self.shape.width, self.shape.vocab
-        return Case(op, sizes, args, options, multiply_adds=sums, gradients=gradients)
+        targets = self.shape.targets if op in LATTICE_OPS else None
+        return Case(op, sizes, args, options, 0, sums, gradients, targets=targets)
+
+    def _graph(self, op: str) -> Case:
+        batch, frames, targets, _, vocab = self.shape
+        match, links = self._floats(batch, targets, frames) - math.log(vocab), self._links()
+        args = match, links, self._lengths(frames), self._lengths(targets)
+        return Case(op, links.shape, args, {}, _bytes(match, links), targets=targets)
+
+    def _links(self) -> Tensor:
+        """Every step is open."""
+        batch, frames, *_ = self.shape
+        return self._floats(batch, frames, max(1, frames - 1)).log_softmax(2)
 
     def _path(self, labels: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         words, _ = eager.ctc_collapse(labels, self._lengths(self.shape.frames), **BLANK, **PAD)

@@ -9,7 +9,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from glat_fast.bench import measure
-from glat_fast.bench.cases import Case
+from glat_fast.bench.cases import Case, Deferred
+from glat_fast.bench.contender import Contender
 from glat_fast.bench.machine import Machine
 from glat_fast.bench.measure import Variant, Work
 from glat_fast.bench.peers import peers
@@ -31,6 +32,7 @@ class Entry:
     graph_seconds: float | None = None
     peak_bytes: int | None = None
     share: float | None = None  # of the machine's limit
+    wrong: bool = False  # its error is that it disagreed
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Contest:
     sizes: list[int]
     limit: str
     entries: list[Entry]  # the default backend is first
+    targets: int | None = None  # S, if it matters and `sizes` lacks it
 
     def fastest_peer(self) -> Entry | None:
         timed = [entry for entry in self.entries if entry.seconds and not entry.ours]
@@ -47,7 +50,7 @@ class Contest:
 
 def _timeable(op: str, device: torch.device) -> list[str]:
     """Those that can be timed: never Triton's interpreter."""
-    if device.type == "cpu":
+    if device.type == "cpu" or op == "ctc_beam_search":
         return ["native", "reference"]
     triton = not backends.triton_problem() and not backends.interpreted()
     cuda = op in backends.CUDA_OPS and not backends.cuda_problem()
@@ -55,12 +58,19 @@ def _timeable(op: str, device: torch.device) -> list[str]:
 
 
 def hold(
-    case: Case, device: torch.device, machine: Machine, budget: float, compiled: bool
+    case: Case,
+    device: torch.device,
+    machine: Machine,
+    budget: float,
+    compiled: bool,
+    contender: Contender | None = None,
 ) -> Contest:
     builders: dict[str, Callable[[], Work]] = dict.fromkeys(
         _timeable(case.op, device), lambda: case.ours
     )
     builders |= peers(case, device, compiled)
+    if contender is not None:
+        builders[contender.name] = partial(contender.work, case)
     entries = [Entry(name, name in backends.NAMES) for name in builders]
     with backends.backend("reference"):
         truth = _viewed(case, case.ours)
@@ -70,7 +80,9 @@ def hold(
             variant = Variant(builders[entry.name]())
             if entry.ours:
                 variant.setting = partial(backends.backend, entry.name)
-            _require_agreement(_viewed(case, variant), truth, TOLERANCE[machine.precision])
+            if not _agree(_viewed(case, variant), truth, TOLERANCE[machine.precision]):
+                entry.wrong, entry.error = True, "its result is wrong: it is not the reference's"
+                continue
             entry.peak_bytes = measure.peak_growth(variant, device)
         except Exception as error:  # the others are still worth having
             entry.error = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -90,18 +102,19 @@ def hold(
         if (entry.name, True) in taken:
             entry.graph_seconds = statistics.median(taken[entry.name, True])
     limit = "matrix rate" if case.multiply_adds else "bandwidth"
-    return Contest(case.op, list(case.sizes), limit, entries)
+    return Contest(case.op, list(case.sizes), limit, entries, case.targets)
 
 
 def _viewed(case: Case, work: Work) -> list[torch.Tensor]:
-    return tree_leaves(case.view(*tree_leaves(work())))
+    results = work()
+    results = results.results() if isinstance(results, Deferred) else results
+    return tree_leaves(case.view(*tree_leaves(results)))
 
 
-def _require_agreement(got: list[torch.Tensor], truth: list[torch.Tensor], share: float) -> None:
-    for a, b in zip(got, truth, strict=True):
-        if b.is_floating_point():
-            agrees = a.shape == b.shape and bool((a - b).abs_().max() <= share * b.abs().max())
-        else:
-            agrees = torch.equal(a, b)
-        if not agrees:
-            raise ValueError("its result differs from the reference's")
+def _agree(got: list[torch.Tensor], truth: list[torch.Tensor], share: float) -> bool:
+    def near(a: torch.Tensor, b: torch.Tensor) -> bool:
+        if not b.is_floating_point():
+            return torch.equal(a, b)
+        return a.shape == b.shape and bool((a - b).abs_().max() <= share * b.abs().max())
+
+    return len(got) == len(truth) and all(map(near, got, truth))

@@ -13,7 +13,7 @@ from glat_fast import _C
 from glat_fast.bench.measure import Variant, samples
 from glat_fast.hardware import PRECISIONS
 
-PACKAGES = ("torch", "triton", "torchaudio", "rapidfuzz", "liger-kernel")
+PACKAGES = ("torch", "triton", "torchaudio", "rapidfuzz", "liger-kernel", "flashlight-text")
 BUDGET = 1.0  # seconds
 
 

@@ -7,11 +7,14 @@ from importlib.util import find_spec
 import torch
 
 from glat_fast.bench import eager
-from glat_fast.bench.cases import Case
+from glat_fast.bench.cases import Case, Deferred
 from glat_fast.bench.measure import Work
 
 
 def peers(case: Case, device: torch.device, compiled: bool) -> dict[str, Callable[[], Work]]:
+    if case.op == "ctc_beam_search":  # which stock PyTorch cannot vectorise
+        installed = find_spec("flashlight") is not None
+        return {"flashlight-text, 1 thread": partial(_flashlight, case)} if installed else {}
     found = {"F.ctc_loss" if case.op == "ctc_loss" else "PyTorch": lambda: case.stock}
     if compiled:
         found["torch.compile"] = partial(_compiled, case)
@@ -50,6 +53,36 @@ def _rapidfuzz(case: Case, workers: int) -> Work:
 
     a, b = (x.tolist() for x in case.args[:2])
     return lambda: cpdist(a, b, scorer=Levenshtein.distance, dtype="int64", workers=workers)
+
+
+def _flashlight(case: Case) -> Work:
+    """Its lexicon-free decoder takes dense scores, so each row gets a vocabulary of its own words.
+
+    Making those, and collapsing the paths that it returns, are off the clock.
+    """
+    from flashlight.lib.text import decoder
+
+    log_prob, indices = (x.cpu() for x in case.args[:2])
+    (_, frames, k), rows = log_prob.shape, []
+    for scores, ids in zip(log_prob, indices, strict=True):
+        words, columns = ids.unique(return_inverse=True)  # the blank is the first
+        rows.append((torch.full((frames, len(words)), -1e9).scatter_(1, columns, scores), words))
+    options = decoder.LexiconFreeDecoderOptions(
+        case.options["beam"], k, 1e9, 0.0, 0.0, True, decoder.CriterionType.CTC
+    )
+    search = decoder.LexiconFreeDecoder(options, decoder.ZeroLM(), 0, 0, [])
+
+    def labellings(paths: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        ids = torch.stack([words[path[1:-1]] for (_, words), path in zip(rows, paths, strict=True)])
+        tokens, sizes = eager.ctc_collapse(ids.to(case.args[1]), case.args[2], 0, -100)
+        return tokens[:, None], sizes[:, None]
+
+    def work() -> Deferred:
+        found = (search.decode(dense.data_ptr(), *dense.shape) for dense, _ in rows)
+        paths = [max(results, key=lambda result: result.score).tokens for results in found]
+        return Deferred(partial(labellings, paths))
+
+    return work
 
 
 def _liger(case: Case) -> Work:

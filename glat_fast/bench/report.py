@@ -30,7 +30,7 @@ def print_table(machine: Machine, contests: list[Contest]) -> None:
     table = Table("Op", "Shape", "Run by", *columns, "Share of the limit", box=box.MARKDOWN)
     for contest in contests:
         for entry in contest.entries:
-            cells = ["failed"]
+            cells = ["wrong" if entry.wrong else "failed"]
             if entry.seconds:
                 speed_up = _speed_up(contest, entry)
                 cells = [
@@ -72,7 +72,8 @@ def _hardware(machine: Machine) -> str:
 
 
 def _shape(contest: Contest) -> str:
-    return " x ".join(map(str, contest.sizes))
+    targets = "" if contest.targets is None else f", S = {contest.targets}"
+    return " x ".join(map(str, contest.sizes)) + targets
 
 
 def _ms(seconds: float | None) -> str:

@@ -7,6 +7,18 @@ import torch
 from glat_fast.errors import UserError
 from glat_fast.ops._common.checks import MAX_POSITIONS
 
+LATTICE_OPS: tuple[str, ...] = ("ctc_align", "ctc_bigram_loss", "ctc_loss")
+LATTICE_OPS += ("linear_ctc_align", "linear_ctc_bigram_loss", "linear_ctc_loss")
+WORD_OPS = ("glance", "glance_sample", "glance_tokens", "replace_embeddings")
+UNLIMITED_OPS: tuple[str, ...] = ("ctc_collapse", "edit_distance", "replace_embeddings")
+UNLIMITED_OPS += (
+    "linear_argmax",
+    "linear_cross_entropy",
+    "linear_gather",
+    "linear_max",
+    "linear_topk",
+)
+
 
 class Shape(NamedTuple):
     """A batch of GLAT + CTC. The ops that work on words get half as many positions as frames."""
@@ -25,13 +37,26 @@ class Shape(NamedTuple):
             raise UserError(f"--shape takes five numbers, as B,T,S,D,V, not {text!r}") from None
         if min(shape) < 1 or shape.vocab < 2:
             raise UserError(f"--shape needs sizes of at least 1, and V of at least 2, not {text}")
-        if not 2 * shape.targets <= shape.frames <= MAX_POSITIONS:
-            raise UserError(f"--shape needs T between 2 x S and {MAX_POSITIONS}, not {text}")
         return shape
+
+    def check(self, op: str) -> None:
+        """Each op needs only that its own inputs make sense."""
+        if op in LATTICE_OPS:
+            least, rule = 2 * self.targets, "2 x S"
+        elif op in ("dag_loss", "dag_align"):
+            least, rule = self.targets, "S"
+        else:
+            least, rule = (2, "2") if op in WORD_OPS else (1, "1")
+        if op in ("dag_loss", "dag_align") and self.targets < 2:
+            raise UserError(f"--shape: {op} needs S of at least 2, for a path's two ends")
+        most = 2 * MAX_POSITIONS + 1 if op in WORD_OPS else MAX_POSITIONS
+        if self.frames < least or (self.frames > most and op not in UNLIMITED_OPS):
+            raise UserError(f"--shape: {op} needs T between {rule} and {most}, not {self.frames}")
 
 
 TINY = Shape(64, 32, 16, 128, 4000)
 BASE = Shape(128, 64, 30, 512, 32000)
+GRAPH = BASE._replace(batch=16, frames=240)  # a DAG's vertices are its frames
 SWEEP = [
     *(TINY._replace(batch=batch) for batch in (1, 8, 64, 512)),
     *(TINY._replace(batch=8, frames=frames, targets=frames // 2) for frames in (128, 512)),
@@ -42,7 +67,11 @@ SWEEP = [
 
 def training_shapes(op: str, device: torch.device) -> list[Shape]:
     """A step of each preset. `base` is cut down where it would keep a CPU busy for minutes."""
-    if op in ("ctc_align", "ctc_loss"):
+    if op.startswith("dag"):
+        return [GRAPH]
+    if op == "ctc_beam_search":
+        return [BASE._replace(batch=16)]
+    if op in ("ctc_align", "ctc_bigram_loss", "ctc_loss"):
         return [TINY, BASE._replace(vocab=TINY.vocab)]
     if op.startswith("linear") and device.type == "cpu":
         return [TINY, BASE._replace(batch=8)]

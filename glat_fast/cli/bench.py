@@ -1,5 +1,6 @@
 import logging
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,10 @@ def bench(
         bool | None,
         Option("--compile/--no-compile", help="Add torch.compile. [default: if ops are named]"),
     ] = None,
+    contender: Annotated[
+        str | None,
+        Option(metavar="MODULE:FUNCTION", help="Check and time a function with OP's signature."),
+    ] = None,
     seconds: Annotated[
         float, Option(min=0, max=3600, metavar="X", help="The least time for each op and shape.")
     ] = 0.5,
@@ -42,13 +47,19 @@ def bench(
     from glat_fast import hardware, ops
     from glat_fast.bench import contest, machine, report, shapes
     from glat_fast.bench.cases import Cases
+    from glat_fast.bench.contender import Contender
 
     if unknown := [name for name in names or () if name not in ops._NAMES]:
         raise UserError(f"there is no op {unknown[0]!r}; choose from {', '.join(ops._NAMES)}")
     if plot:
         _check_plot(plot)
     given = [*map(shapes.Shape.parse, shape or ()), *(shapes.SWEEP if sweep else ())]
+    for op, sizes in product(names or ops._NAMES, given):
+        sizes.check(op)
+    if contender is not None and len(names or ()) != 1:
+        raise UserError("--contender needs exactly one OP: the one whose signature it has")
     options.use_threads(threads)
+    guest = None if contender is None else Contender.load(contender)
     where = hardware.resolve_device(device)
     precision = hardware.resolve_precision(precision, where)
     compiled = bool(names) if compiled is None else compiled
@@ -66,17 +77,18 @@ def bench(
             torch.manual_seed(0)
             try:
                 case = getattr(Cases(sizes, where, hardware.PRECISIONS[precision]), op)()
-                contests.append(contest.hold(case, where, here, seconds, compiled))
+                contests.append(contest.hold(case, where, here, seconds, compiled, guest))
             except RuntimeError as error:  # such as a lack of memory: keep the other shapes
                 log.error("cannot run %s at %s: %s", op, sizes, str(error).partition("\n")[0])
     (report.print_json if as_json else report.print_table)(here, contests)
     if plot:
         report.draw(here, contests, plot)
     failed = [(one, entry) for one in contests for entry in one.entries if entry.error]
+    fatal = [entry for _, entry in failed if entry.ours or entry.name == contender]
     for one, entry in failed:
-        level = logging.ERROR if entry.ours else logging.WARNING
+        level = logging.ERROR if entry in fatal else logging.WARNING
         log.log(level, "%s failed on %s at %s: %s", entry.name, one.op, one.sizes, entry.error)
-    if len(contests) < len(jobs) or any(entry.ours for _, entry in failed):
+    if len(contests) < len(jobs) or fatal:
         raise Exit(1)
 
 

@@ -33,6 +33,7 @@ from glat_fast.ops._network.attention import attention
 from glat_fast.ops._network.attention.layout import Spans
 from glat_fast.ops._network.feed_forward import feed_forward
 from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
+from glat_fast.ops.dag_decode.reference import METHODS
 
 SHARED_LIMIT = 99 * 1024
 MATRIX_KERNELS = (
@@ -101,11 +102,23 @@ def sequence_ops(dtype: torch.dtype, batch: int, size: int, options: bool) -> No
     lattice = ids, lengths, lengths
     ops.linear_ctc_align(hidden, weight, *lattice, blank=0, pad_id=-100)
     ops.linear_ctc_loss(hidden, weight, *lattice, blank=0)
+    ops.linear_ctc_bigram_loss(hidden, weight, *lattice, blank=0).backward()
     if options:
+        ops.ctc_bigram_loss(hidden, *lattice, blank=0).backward()
         ops.ctc_collapse(ids, blank=0, pad_id=-100)
         ops.ctc_align(hidden, *lattice, blank=0, pad_id=-100)
         ops.ctc_loss(hidden.detach(), *lattice, blank=0)
         ops.ctc_loss(hidden.detach(), *lattice, blank=0, force_states=ids)
+
+
+def graph_ops(options: bool) -> None:
+    """The DAG's kernels, which have one tile for every size and type."""
+    match, links = _leaf(torch.float32, 2, 3, 9), _leaf(torch.float32, 2, 9, 8)
+    tokens, lengths = torch.zeros(2, 9, dtype=torch.int64), torch.zeros(2, dtype=torch.int64)
+    ops.dag_loss(match, links, lengths, lengths)
+    ops.dag_align(match, links, lengths, lengths)
+    for method in METHODS if options else METHODS[-1:]:
+        ops.dag_decode(tokens, match[:, 0], links, lengths, pad_id=-100, method=method)
 
 
 def _leaf(dtype: torch.dtype, *shape: int) -> torch.Tensor:
@@ -118,6 +131,7 @@ def width_ops(dtype: torch.dtype, rows: int, width: int, heads: int, options: bo
     x, weight, vector = leaf(rows, width), leaf(width, width), leaf(width)
     offsets = torch.tensor([0, rows])
     ops.linear_argmax(x, weight)
+    ops.linear_topk(x, weight, 8)
     for rate in (0.1, 0.0) if options else (0.1,):
         normed = add_norm(x, x.float() if rate else None, vector, vector, vector, rate)[1]
         (normed + feed_forward(x, weight, vector, weight, rate)).sum().backward()
@@ -127,6 +141,8 @@ def width_ops(dtype: torch.dtype, rows: int, width: int, heads: int, options: bo
     if options:
         target = torch.zeros(rows, dtype=torch.int64)
         ops.linear_max(x, weight, vector)
+        ops.linear_topk(x, weight, 8, vector)
+        ops.linear_gather(x[None], weight, target[None]).sum().backward()
         ops.linear_cross_entropy(x, weight, target, reduction="none").sum().backward()
 
 
@@ -151,6 +167,7 @@ def block_forms(dtype: torch.dtype, rows: int, width: int, heads: int, options: 
 
 
 def every_configuration() -> None:
+    graph_ops(options=True)
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         for size in SEQUENCE_BLOCKS:
             sequence_ops(dtype, 1, size, options=True)
@@ -190,6 +207,7 @@ def main(
     for target in arch or (80, 90, 100):
         with compiling(target) as kernels:
             if quick:
+                graph_ops(options=False)
                 sequence_ops(torch.bfloat16, 2, 30, options=False)
                 width_ops(torch.bfloat16, 300, 512, 8, options=False)
                 block_forms(torch.bfloat16, 300, 384, 6, options=False)

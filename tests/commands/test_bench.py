@@ -1,4 +1,5 @@
 import json
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -27,7 +28,7 @@ def test_every_op_agrees_with_its_peers(glat, precision):
     for result in report["results"]:
         entries = result["entries"]
         assert [entry["name"] for entry in entries if entry["ours"]] == ["native", "reference"]
-        assert len(entries) > 2
+        assert len(entries) > 2 or result["op"] == "ctc_beam_search"
         assert [entry for entry in entries if entry["error"] or not entry["seconds"]] == []
 
 
@@ -54,7 +55,7 @@ def test_what_disagrees_is_reported_and_not_timed(glat, monkeypatch, module, nam
 def test_a_shape_too_large_loses_no_other(glat):
     result = glat("bench", "ctc_loss", "--shape", "99999999,4096,1,1,99999", *QUICK, status=1)
     assert result.err.startswith("error: cannot run ctc_loss")
-    assert "3 x 12 x 40" in result.out
+    assert "3 x 12 x 40, S = 5" in result.out
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,12 @@ def test_a_shape_too_large_loses_no_other(glat):
         (["--shape", "1,2"], "five numbers"),
         (["--shape", "1,4,3,8,8"], "T between"),
         (["--shape", "0,4,1,8,8"], "at least 1"),
+        (["dag_loss", "--shape", "1,4,1,8,8"], "S of at least 2"),
+        (["--contender", "torch:sum"], "exactly one OP"),
+        (["glance", "--contender", "torch"], "MODULE:FUNCTION"),
+        (["glance", "--contender", "no_such_kernels:f"], "no_such_kernels"),
+        (["glance", "--contender", "torch:no_such"], "no_such"),
+        (["glance", "--contender", "torch:pi"], "not a function"),
         (["--precision", "int8"], "int8"),
         (["--plot", "nowhere/a.svg"], "nowhere|matplotlib"),
         (["--plot", "a.txt"], "a.txt|matplotlib"),
@@ -71,3 +78,37 @@ def test_a_shape_too_large_loses_no_other(glat):
 )
 def test_a_mistake_is_refused_before_any_work(glat, args, cause):
     assert any(part in glat.refused("bench", *args) for part in cause.split("|"))
+
+
+def test_a_shape_need_fit_only_the_op_that_is_timed(glat):
+    shape = "--shape", "2,3,20,8,9", *QUICK[2:]
+    assert "6 x 8 x 9" in glat("bench", "linear_cross_entropy", *shape).out
+    assert "linear_ctc_loss needs T between" in glat.refused("bench", "linear_ctc_loss", *shape)
+
+
+KERNELS = """
+from glat_fast import ops
+
+right = ops.dag_loss
+
+def wrong_gradient(match, links, *rest):
+    return right(match, links, *rest) + (match - match.detach()).sum()
+
+def spoils_its_input(match, *rest):
+    return right(match.detach().zero_() + 0 * match, *rest)
+
+def raises(*args):
+    raise MemoryError("no room")
+"""
+
+
+@pytest.mark.parametrize("name", ["right", "wrong_gradient", "spoils_its_input", "raises"])
+def test_a_contender_is_timed_only_if_it_is_right(glat, tmp_path, monkeypatch, name):
+    (tmp_path / "my_kernels.py").write_text(KERNELS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [*sys.path])
+    run = "bench", "dag_loss", *QUICK, "--json", "--contender", f"my_kernels:{name}"
+    *others, entry = json.loads(glat(*run, status=name != "right").out)["results"][0]["entries"]
+    assert all(other["seconds"] for other in others) and entry["name"] == f"my_kernels:{name}"
+    assert (entry["seconds"] is not None) == (name == "right")
+    assert entry["wrong"] == (name in ("wrong_gradient", "spoils_its_input"))

@@ -8,12 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast import GLAT
-from glat_fast.bench.cases import Cases
+from glat_fast import GLAT, ops
+from glat_fast.bench import eager
+from glat_fast.bench.cases import Case, Cases
 from glat_fast.bench.measure import Work
-from glat_fast.bench.shapes import BASE
+from glat_fast.bench.shapes import BASE, GRAPH, TINY
 from glat_fast.model.config import PRESETS
 from glat_fast.model.objective import Objective
+from glat_fast.ops._common.backends import choose
+from glat_fast.ops._common.frames import Frames, Wanted, from_scores
+from glat_fast.ops._common.lattice import Lattice
+from glat_fast.ops.ctc_bigram_loss import bigram_loss
 from glat_fast.ops.linear_argmax.native import TILE_ELEMENTS, TILE_ROWS
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
@@ -51,6 +56,33 @@ class Workloads:
     def linear_ctc_loss(self) -> Workload:
         return self._projection("linear_ctc_loss", BASE.frames)
 
+    def linear_gather(self) -> Workload:
+        """A DAG's batch. Its four products are the logits twice, and both gradients."""
+        shape = GRAPH._replace(batch=max(1, self.batch // 8), vocab=self.vocab)
+        case = Cases(shape, self.device, self.dtype).linear_gather()
+        products = _loss_products(case.args[0].flatten(0, 1), case.args[1], passes=2)
+        return Workload(" x ".join(map(str, case.sizes)), case.ours, case.stock, products, True)
+
+    def topk_beside_argmax(self) -> Workload:
+        """Here the stock side is our own `linear_argmax`."""
+        shape = BASE._replace(batch=self.batch, frames=16, vocab=self.vocab)
+        case = Cases(shape, self.device, self.dtype).linear_topk()
+        argmax = partial(ops.linear_argmax, *case.args[:2])
+        return Workload(" x ".join(map(str, case.sizes)), case.ours, argmax)
+
+    def gathered_bigram_loss(self) -> Workload:
+        """`ctc_bigram_loss` from the gathered scores on, forward and backward."""
+        shape = BASE._replace(batch=64, vocab=TINY.vocab)
+        log_prob, *rest = Cases(shape, self.device, self.dtype).ctc_bigram_loss().args
+        backend, lattice = choose(self.device), Lattice(rest[0], rest[1], rest[2], 0, shape.vocab)
+        frames = from_scores(backend, log_prob, Wanted.of(lattice, shape.frames), normalise=False)
+        case = Case("", (), tuple(frames), {}, gradients=2)
+        return Workload(
+            f"{shape.batch} x {shape.frames}, S = {shape.targets}",
+            case.work(lambda *scores: bigram_loss(backend, Frames(*scores), lattice)),
+            case.work(lambda *scores: eager.gathered_bigram_loss(*scores, *rest)),
+        )
+
     def tiny_step(self) -> Workload:
         return self._step("tiny")
 
@@ -61,7 +93,7 @@ class Workloads:
         shape = BASE._replace(batch=self.batch, frames=frames, vocab=self.vocab)
         case = getattr(Cases(shape, self.device, self.dtype), op)()
         hidden, weight, *_ = case.args
-        products = (_three_products if case.gradients else _tiled_product)(
+        products = (_loss_products if case.gradients else _tiled_product)(
             hidden.flatten(0, 1), weight
         )
         sizes = " x ".join(map(str, case.sizes))
@@ -110,13 +142,14 @@ def _tiled_product(x: Tensor, weight: Tensor) -> Work:
     return work
 
 
-def _three_products(x: Tensor, weight: Tensor) -> Work:
+def _loss_products(x: Tensor, weight: Tensor, passes: int = 1) -> Work:
     """The logits and both gradients, into buffers that already exist."""
     logits = x.new_empty(len(x), len(weight))
     grad_x, grad_weight = torch.empty_like(x), torch.empty_like(weight)
 
     def work() -> None:
-        torch.mm(x, weight.T, out=logits)
+        for _ in range(passes):
+            torch.mm(x, weight.T, out=logits)
         torch.mm(logits, weight, out=grad_x)
         torch.mm(logits.T, x, out=grad_weight)
 
