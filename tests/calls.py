@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from glat_fast import ops
 
 OPS = ops._NAMES
+DEVICE_OPS = [op for op in OPS if op != "ctc_beam_search"]  # which has no GPU kernel
 DIFFERENTIABLE = [
     "ctc_bigram_loss",
     "ctc_loss",

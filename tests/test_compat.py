@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_near, ids, python
+from harness import assert_near, doubles, ids, leaf, python
+from oracles import dag_paths
 
+from glat_fast.compat import da_transformer
 from glat_fast.compat.torch_imputer import ImputerLoss, best_alignment, ctc_decode, imputer_loss
 from glat_fast.compat.torchaudio import forced_align
 
@@ -103,3 +105,55 @@ def test_the_example_learns_with_each_loss():
     ).stdout
     accuracies = [float(x) for x in re.findall(r"([\d.]+)%", output)]
     assert len(accuracies) == 3 and min(accuracies) > 95
+
+
+def test_the_imputer_module_has_the_same_names():
+    from glat_fast.compat.torch_imputer.imputer import imputer_loss as inner
+
+    assert inner is imputer_loss
+
+
+def test_the_recipe_for_dslps_smoothed_ctc():
+    page = (Path(__file__).parents[1] / "docs/porting.md").read_text()
+    names = {}
+    exec(next(code for code in page.split("```")[1::2] if "def dslp" in code)[6:], names)
+    hidden, weight, targets = torch.randn(3, 9, 8), torch.randn(6, 8), torch.randint(1, 6, (3, 4))
+    frames, sizes = ids([9, 7, 2]), ids([4, 2, 3])  # the last row has no path
+    log_probs = (hidden @ weight.T).log_softmax(2)
+    plain = F.ctc_loss(log_probs.transpose(0, 1), targets, frames, sizes, zero_infinity=True)
+    uniform = -log_probs.mean(2)[torch.arange(9) < frames[:, None]].mean()
+    got = names["dslp_loss"](hidden, weight, targets, frames, sizes, 0, 0.1)
+    assert_near(got, 0.9 * plain + 0.1 * uniform)
+
+
+@pytest.mark.parametrize("prefix", ["", "torch_"])
+def test_da_transformers_loss_and_alignment(each, prefix):
+    """As its criterion calls them: a transposed match, and a result that it changes in place."""
+    match, square = leaf(2, 6, 4), leaf(2, 6, 6)
+    steps = torch.stack([square[:, i].roll(-i - 1, 1)[:, :5] for i in range(6)], 1)
+    graph = match.mT, square if prefix else steps, ids([6, 3]), ids([3, 4])
+    paths, scores = dag_paths(match[0].T, steps[0], 6, 3)
+    truth = torch.stack(scores).logsumexp(0)
+    likelihood = each.call(getattr(da_transformer, prefix + "dag_loss"), *graph)
+    assert_near(likelihood, [truth.item(), -math.inf])
+    total = likelihood.masked_fill_(likelihood.isinf(), 0).sum()
+    assert_near(
+        *(torch.autograd.grad(x, (match, square), retain_graph=True) for x in (total, truth))
+    )
+    path = paths[scores.index(max(scores))]
+    wanted = [[path.index(i) if i in path else -1 for i in range(6)], [-1] * 6]
+    got = each.call(getattr(da_transformer, prefix + "dag_best_alignment"), *graph)
+    assert got.dtype == torch.int64 and got.tolist() == wanted
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_da_transformers_gather(each, dtype, rows):
+    logits, chosen = leaf(2, 3, 7, dtype=dtype), torch.randint(7, (2, rows, 9)).expand(-1, 3, -1)
+    (exact,), upstream = doubles(logits), torch.randn(2, 3, 9)
+    same, match = each.call(da_transformer.dag_logsoftmax_gather_inplace, logits, chosen)
+    truth = exact.log_softmax(2).gather(2, chosen)
+    assert torch.equal(same, logits) and match.dtype == torch.float32
+    assert_near(match, truth)
+    wanted = torch.autograd.grad(truth, exact, upstream.double())
+    assert_near(torch.autograd.grad(match, logits, upstream), wanted, dtype)

@@ -148,3 +148,16 @@ def test_int32_and_strides(run):
     plain = run.glance_sample(pred, target, 0.5, pad_id=PAD, seed=2)
     odd = run.glance_sample(strided(pred.int()), strided(target), 0.5, pad_id=PAD, seed=2)
     torch.testing.assert_close(odd, plain)
+
+
+def test_a_ratio_for_each_row(run):
+    target, ratios = torch.zeros(4, 8, dtype=torch.int64), torch.tensor([0, 0.25, 0.5, 2])
+    draw = {"pad_id": -100, "seed": 3}
+    mask, _ = run.glance_sample(target + 1, target, ratios, **draw)
+    assert mask.sum(1).tolist() == [0, 2, 4, 8]
+    assert torch.equal(mask[2], run.glance_sample(target + 1, target, 0.5, **draw).mask[2])
+    assert torch.equal(run.glance_tokens(target, target + 1, target, ratios, **draw).mask, mask)
+    projection = torch.zeros(4, 8, 2), torch.ones(2, 2)
+    assert torch.equal(run.glance(*projection, target + 1, target, ratios, **draw).mask, mask)
+    with pytest.raises(ValueError, match="ratio must be"):
+        run.glance_sample(target, target, ratios[:3], **draw)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from calls import OPS, arguments, outcome, tensors
+from calls import DEVICE_OPS, arguments, outcome, tensors
 from harness import FLOATS, assert_near
 
 import glat_fast
@@ -16,7 +16,9 @@ from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
 
 pytestmark = pytest.mark.gpu
-PAIRS = [("triton", op) for op in OPS] + [("cuda", op) for op in CUDA_OPS if not cuda_problem()]
+PAIRS = [("triton", op) for op in DEVICE_OPS] + [
+    ("cuda", op) for op in CUDA_OPS if not cuda_problem()
+]
 
 
 @pytest.fixture(params=PAIRS, ids="-".join)
@@ -37,7 +39,7 @@ def never_waiting():
 
 
 def test_triton_is_the_default():
-    assert {ops.resolve_backend(op, "cuda") for op in OPS} == {"triton"}
+    assert {ops.resolve_backend(op, "cuda") for op in DEVICE_OPS} == {"triton"}
 
 
 def test_torch_sums_half_products_in_place_in_fp32():
@@ -123,12 +125,15 @@ def test_a_device_that_is_not_current(op):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_training_step_never_waits(arch, dtype):
     learner = Learner(GLAT(GLATConfig(arch=arch)), Ranks(torch.device("cuda")), dtype)
-    objective = Objective(label_smoothing=0.1)
+    objective = Objective(label_smoothing=learner.model.architecture.default_label_smoothing)
     source, target = torch.randint(4000, (2, 32, 20))
     source[1:, 15:] = target[:-1, 12:] = -100
-    first = learner.step([Batch(source, target)], objective, 1e-3)
+    for _ in range(20):  # fp16 skips steps while it finds its loss scale
+        if (first := learner.step([Batch(source, target)], objective, 1e-3))[0] == 1:
+            break
+    assert first[0] == 1
     with never_waiting():
         for _ in range(10):
             last = learner.step([Batch(source, target)], objective, 1e-3)
     assert last[0] == 1
-    assert last[1] < first[1] or first[0] == 0  # fp16 may skip while it finds its loss scale
+    assert last[1] < first[1]

@@ -7,8 +7,9 @@ import oracles
 import pytest
 import torch
 import torch.nn.functional as F
-from glat_fast.ops._common.softmax_loss.products import Products
 from harness import FLOATS, assert_near, doubles, ids, leaf, strided
+
+from glat_fast.ops._common.products import Products
 
 REDUCTIONS = ["mean", "sum", "none"]
 
@@ -165,3 +166,27 @@ def test_a_label_outside_the_vocabulary(run, word):
             loss()
     else:
         assert loss().isnan().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_a_sure_path_never_costs_less_than_nothing(fast, reduction):
+    """Frames that are unsure between two right labels round the loss's two parts apart."""
+    batch = 4 if fast.emulated else 200
+    hidden = torch.zeros(batch, 5, 3)
+    hidden[:, 0, 1] = hidden[:, 2:, 2] = 30
+    hidden[:, 1] = 30 + torch.randn(batch, 3)
+    hidden[:, 4, 0] = 30 + torch.randn(batch)
+    rest = torch.tensor([[1, 2]] * batch), torch.full((batch,), 5), torch.full((batch,), 2)
+    loss = fast.linear_ctc_loss(hidden, torch.eye(3), *rest, blank=0, reduction=reduction)
+    assert loss.min() >= 0 and loss.max() < 1e-4
+
+
+def test_forced_states(run):
+    hidden, weight = leaf(1, 5, 8), leaf(4, 8)
+    exact, forced = doubles(hidden, weight), [-1, 1, -1, -1, 4]
+    _, scores = oracles.path_scores((exact[0][0] @ exact[1].T).log_softmax(1), [2, 3], 0, forced)
+    rest = torch.tensor([[2, 3]]), torch.tensor([5]), torch.tensor([2])
+    options = {"blank": 0, "reduction": "sum", "force_states": torch.tensor([forced])}
+    loss, truth = run.linear_ctc_loss(hidden, weight, *rest, **options), -scores.logsumexp(0)
+    assert_near(loss, truth)
+    assert_near(torch.autograd.grad(loss, (hidden, weight)), torch.autograd.grad(truth, exact))

@@ -7,7 +7,7 @@ import random
 
 import pytest
 import torch
-from calls import OPS, arguments, outcome, tensors
+from calls import DEVICE_OPS, arguments, outcome, tensors
 from harness import FLOATS, TOLERANCE, strided
 
 import glat_fast
@@ -17,9 +17,11 @@ ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", 8))
 BAD_INTEGERS = [-1, -2, 1, 9, 4097, 2**31, -(2**31), 2**32, 2**63 - 1, -(2**63)]
 BAD_FLOATS = [math.nan, math.inf, -math.inf, 6e4, -6e4]
 
-WITH_FLOATS = [op for op in OPS if any(x.requires_grad for x in tensors(arguments(op)).values())]
+WITH_FLOATS = [
+    op for op in DEVICE_OPS if any(x.requires_grad for x in tensors(arguments(op)).values())
+]
 
-every_op = pytest.mark.parametrize("op", OPS)
+every_op = pytest.mark.parametrize("op", DEVICE_OPS)
 
 
 def shifted(x):
@@ -48,8 +50,8 @@ def random_options(op, args, rng):
     if "pred" in args and rng.random() < 0.5:
         options["distance"] = torch.randint(9, args["pred"].shape[:1])
         options["reveal"] = torch.randint(4, args["pred"].shape)
-    if op == "ctc_loss" and rng.random() < 0.5:
-        options["force_states"] = torch.full(args["scores"].shape[:2], -1)
+    if op.endswith("ctc_loss") and rng.random() < 0.5:
+        options["force_states"] = torch.full(args.get("scores", args.get("hidden")).shape[:2], -1)
         options["force_states"][:, :1] = 0
     known = inspect.signature(getattr(ops, op)).parameters
     return {name: value for name, value in options.items() if name in known}

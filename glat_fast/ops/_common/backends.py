@@ -55,7 +55,9 @@ def choose(device: torch.device, op: str = "") -> str:
 
 
 def forced() -> str:
-    """The backend that the user asked for, or "" if none."""
+    """The backend that the user asked for, or "" if none. Every op comes through here."""
+    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record glat_fast's ops: use torch.compile")
     return getattr(_local, "forced", "") or os.environ.get("GLAT_FAST_BACKEND", "")
 
 

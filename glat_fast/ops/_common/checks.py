@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 MAX_POSITIONS = 4096
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
@@ -57,7 +58,16 @@ def floats(name: str, value: Tensor, shape: Shape, device: torch.device, backend
     _tensor(name, value, shape, device)
     if value.dtype not in _FLOATS and (value.dtype, backend) != (torch.float64, "reference"):
         raise TypeError(f"{name} must be float32, float16 or bfloat16, not {value.dtype}")
+    if forward_ad._current_level >= 0 and backend != "reference" and _has_tangent(value):
+        raise NotImplementedError(
+            f"{name} has a tangent, but glat_fast's kernels have no forward-mode gradients: "
+            'use glat_fast.backend("reference")'
+        )
     return value
+
+
+def _has_tangent(value: Tensor) -> bool:
+    return forward_ad.unpack_dual(value).tangent is not None
 
 
 def integer(name: str, value: Any) -> int:

@@ -23,11 +23,16 @@ _SCHEMA_TYPES = {
 }
 
 
+def traced() -> bool:
+    """Whether torch.compile is recording, or a dispatch mode such as make_fx's."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
 def kernel(allocate: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
     """Turn a function that allocates a kernel's outputs into one that also fills them.
 
     The result takes a backend's name before its arguments. For `_f` in an op's package, it calls
-    `f(*arguments, *outputs)` in that package's module of that name. Only torch.compile goes
+    `f(*arguments, *outputs)` in that package's module of that name. Only a traced call goes
     through the custom op, whose dispatch costs more than the small kernels do.
     """
     name = allocate.__name__.lstrip("_")
@@ -37,6 +42,7 @@ def kernel(allocate: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[T
         return getattr(import_module(f"{allocate.__module__}.{backend}"), name)
 
     def run(backend: str, *args: Any) -> tuple[Tensor, ...]:
+        args = tuple([x.resolve_neg() if isinstance(x, Tensor) and x.is_neg() else x for x in args])
         outputs = allocate(*args)
         if backend == "native":
             implementation(backend)(*args, *outputs)
@@ -62,7 +68,7 @@ def kernel(allocate: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[T
     single = len(results) == 1
 
     def call(*args: Any) -> tuple[Tensor, ...]:
-        if torch.compiler.is_compiling():
+        if traced():
             return (op(*args),) if single else op(*args)
         return run(*args)
 

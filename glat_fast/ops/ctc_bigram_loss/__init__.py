@@ -6,7 +6,7 @@ from torch import Tensor
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
-from glat_fast.ops._common.frames import Frames, Wanted, from_log_probs
+from glat_fast.ops._common.frames import Frames, Wanted, from_scores
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.lattice import Lattice, check_lattice
 from glat_fast.ops.ctc_bigram_loss import reference
@@ -26,8 +26,8 @@ def ctc_bigram_loss(
     lattice = check_lattice(
         "log_prob", log_prob, log_prob.shape[2], targets, input_lengths, target_lengths, blank
     )
-    frames = from_log_probs(backend, log_prob, Wanted.of(lattice, log_prob.shape[1]))
-    return bigram_loss(backend, frames, lattice)
+    wanted = Wanted.of(lattice, log_prob.shape[1])
+    return bigram_loss(backend, from_scores(backend, log_prob, wanted, normalise=False), lattice)
 
 
 def bigram_loss(backend: str, frames: Frames, lattice: Lattice) -> Tensor:

@@ -2,10 +2,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common import memory
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.lattice import REDUCTIONS, Lattice, check_lattice, reduce
@@ -35,13 +35,18 @@ def ctc_loss(
         "scores", scores, scores.shape[2], targets, input_lengths, target_lengths, blank
     )
     check.choice("reduction", reduction, REDUCTIONS)
-    if force_states is not None:
-        force_states = check.ids("force_states", force_states, scores.shape[:2], device)
+    force_states = check_forced(force_states, scores)
     if backend == "reference":
         loss = reference.ctc_loss(scores, lattice, force_states)
     else:
-        loss = _CTCLoss.apply(scores, lattice, force_states, backend)
+        loss = _CTCLoss.apply(scores, lattice, force_states, backend).clone()
     return reduce(loss, lattice.target_lengths, reduction, zero_infinity)
+
+
+def check_forced(force_states: Tensor | None, frames: Tensor) -> Tensor | None:
+    if force_states is None:
+        return None
+    return check.ids("force_states", force_states, frames.shape[:2], frames.device)
 
 
 class _CTCLoss(torch.autograd.Function):
@@ -50,16 +55,16 @@ class _CTCLoss(torch.autograd.Function):
         ctx: Any, scores: Tensor, lattice: Lattice, force_states: Tensor | None, backend: str
     ) -> Tensor:
         loss, ids, occupancy = ctc_occupancy(backend, scores, *lattice, False, force_states)
-        ctx.save_for_backward(ids, occupancy)
+        ctx.save_for_backward(ids, occupancy, loss)
         ctx.vocab, ctx.dtype = scores.shape[2], scores.dtype
         return loss
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
         # The gradient is minus the occupancy. Unused slots repeat slot 0, the blank's, so that
         # writes which meet in memory all write the same value.
-        ids, occupancy = ctx.saved_tensors
+        ids, occupancy, _ = saved
         unused = ids[:, None] < 0
         values = torch.where(unused, occupancy[..., :1], occupancy) * -grad[:, None, None]
         columns = torch.where(unused, ids[:, None, :1], ids[:, None]).expand_as(values)

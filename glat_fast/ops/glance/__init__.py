@@ -2,9 +2,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast.ops._common import checks as check
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import as_rows
@@ -73,9 +73,9 @@ class _Glance(torch.autograd.Function):
         return out, mask, distance
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
-        return *replacement_gradients(ctx, grad), None, None, None, None
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor, *unused: Tensor) -> Gradients:
+        return *replacement_gradients(ctx, saved, grad), None, None, None, None
 
 
 @kernel

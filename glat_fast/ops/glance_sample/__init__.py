@@ -5,7 +5,7 @@ from torch import Tensor
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common.backends import choose
-from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops._common.kernel import kernel, traced
 from glat_fast.ops._common.random import draw_seed
 from glat_fast.ops.glance_sample import reference
 
@@ -72,7 +72,7 @@ def _ratio(ratio: float | Tensor, target: Tensor) -> Tensor | float:
     rows, device = target.shape[0], target.device
     if not isinstance(ratio, Tensor):
         ratio = check.number("ratio", ratio, low=0)
-        return torch.ones(rows, device=device) * ratio if torch.compiler.is_compiling() else ratio
+        return torch.ones(rows, device=device) * ratio if traced() else ratio
     if ratio.ndim == 0 and ratio.is_cpu and not target.is_cpu:
         return ratio.detach().float()
     if ratio.shape not in ((), (rows,)) or ratio.device != device:
@@ -92,7 +92,7 @@ def _seed(seed: int | Tensor | None, device: torch.device) -> Tensor | int:
     if isinstance(seed, int) and 2**63 <= seed < 2**64:  # as torch.seed() returns
         seed -= 2**64
     seed = check.integer("seed", seed)
-    if torch.compiler.is_compiling():
+    if traced():
         return torch.full((), seed, dtype=torch.int64, device=device)
     return seed
 

@@ -13,7 +13,7 @@ from glat_fast.ops._common.lattice import (
 )
 from glat_fast.ops._common.projection import as_rows, check_projection
 from glat_fast.ops._common.softmax_loss import Sparse, softmax_loss
-from glat_fast.ops.ctc_loss import ctc_occupancy
+from glat_fast.ops.ctc_loss import check_forced, ctc_occupancy
 from glat_fast.ops.linear_ctc_loss import reference
 
 
@@ -29,11 +29,13 @@ def linear_ctc_loss(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
     zero_infinity: bool = False,
+    force_states: Tensor | None = None,
 ) -> Tensor:
     """CTC on the log-softmax of `F.linear(hidden, weight, bias)`, without holding all the logits.
 
     `hidden` is [B, T, D], `weight` [V, D] and `targets` [B, S]. With smoothing e, a row's loss is
-    (1 - e) CTC + e times the sum over its frames of the mean of -log p.
+    (1 - e) CTC + e times the sum over its frames of the mean of -log p. `force_states` is as in
+    `ctc_loss`.
     """
     backend = choose(check.device_of("hidden", hidden))
     dtype = check_projection(hidden, weight, bias, backend, dims=3)
@@ -42,8 +44,9 @@ def linear_ctc_loss(
     )
     smoothing = check.number("label_smoothing", label_smoothing, 0, 1)
     check.choice("reduction", reduction, REDUCTIONS)
+    forced = check_forced(force_states, hidden)
     if backend == "reference":
-        loss = reference.linear_ctc_loss(hidden, weight, bias, lattice, smoothing)
+        loss = reference.linear_ctc_loss(hidden, weight, bias, lattice, smoothing, forced)
         return reduce(loss, lattice.target_lengths, reduction, zero_infinity)
 
     # A constant for each frame changes no path's posterior. So the recursion runs first, on logits
@@ -51,7 +54,7 @@ def linear_ctc_loss(
     batch, frames, _ = hidden.shape
     scores = compact_scores(hidden, weight, bias, lattice, dtype)
     anchors = scores.amax(2).float().nan_to_num(0, 0, 0)
-    paths, ids, shares = ctc_occupancy(backend, scores - anchors[..., None], *lattice, True, None)
+    paths, ids, shares = ctc_occupancy(backend, scores - anchors[..., None], *lattice, True, forced)
     feasible = paths != torch.inf
     live = before(lattice.input_lengths, frames) & feasible[:, None]
     sparse = Sparse(ids, shares.flatten(0, 1), anchors.flatten(), live.flatten(), smoothing)
@@ -60,6 +63,9 @@ def linear_ctc_loss(
 
     projection = backend, as_rows(hidden), weight, bias, dtype, sparse
     if reduction == "none":
-        return loss + softmax_loss(*projection, None).view(batch, frames).sum(1)
-    weights = live.float() / divisors(lattice.target_lengths, reduction)[:, None]
-    return loss + softmax_loss(*projection, weights.flatten())
+        loss = loss + softmax_loss(*projection, None).view(batch, frames).sum(1)
+    else:
+        weights = live.float() / divisors(lattice.target_lengths, reduction)[:, None]
+        loss = loss + softmax_loss(*projection, weights.flatten())
+    # The two parts round apart, so a sure path can come out below 0. Its gradient is still right.
+    return loss - loss.detach().clamp(max=0)

@@ -2,10 +2,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common import memory
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import as_rows
@@ -47,9 +47,9 @@ def needs_gradient(hidden: Tensor, weight: Tensor) -> bool:
     return torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
 
 
-def replacement_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+def replacement_gradients(ctx: Any, saved: tuple, grad: Tensor) -> tuple[Tensor, Tensor | None]:
     """For hidden and weight, the first two inputs of a function that saved tokens and mask."""
-    tokens, mask = ctx.saved_tensors
+    tokens, mask = saved
     vocab = ctx.vocab if ctx.needs_input_grad[1] else 0
     grad_hidden, grad_weight = _replace_backward(
         ctx.backend, as_rows(grad), tokens, mask, ctx.scale, vocab
@@ -73,9 +73,9 @@ class _Replace(torch.autograd.Function):
         return _replace(backend, as_rows(hidden), as_rows(weight), tokens, mask, scale)[0]
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *replacement_gradients(ctx, grad), None, None, None, None
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
+        return *replacement_gradients(ctx, saved, grad), None, None, None, None
 
 
 @kernel

@@ -40,11 +40,12 @@ class Frames(NamedTuple):
     repeats: Tensor  # [B, T]
 
 
-def from_log_probs(backend: str, log_probs: Tensor, wanted: Wanted) -> Frames:
+def from_scores(backend: str, scores: Tensor, wanted: Wanted, normalise: bool) -> Frames:
+    """`scores` [B, T, V] are logits if `normalise`, and else log-probabilities."""
     if backend == "reference":
-        return Frames(*reference.from_log_probs(log_probs, *wanted))
-    return _shaped(wanted, *_Read.apply(as_rows(log_probs), None, None, None, log_probs.dtype,
-                                        wanted, backend))  # fmt: skip
+        return Frames(*reference.from_scores(scores, normalise, *wanted))
+    inputs = as_rows(scores), None, None, None, scores.dtype
+    return _shaped(wanted, *_Read.apply(*inputs, normalise, wanted, backend))
 
 
 def from_hidden(
@@ -61,9 +62,8 @@ def from_hidden(
         weight, tail = torch.cat([weight, tail]), None
     if backend == "reference":
         return Frames(*reference.from_hidden(hidden, weight, bias, *wanted))
-    return _shaped(
-        wanted, *_Read.apply(as_rows(hidden), weight, bias, tail, dtype, wanted, backend)
-    )
+    inputs = as_rows(hidden), weight, bias, tail, dtype
+    return _shaped(wanted, *_Read.apply(*inputs, True, wanted, backend))
 
 
 def _shaped(wanted: Wanted, picked: Tensor, repeats: Tensor) -> Frames:
@@ -83,15 +83,16 @@ class _Read(torch.autograd.Function):
         bias: Tensor | None,
         tail: Tensor | None,
         dtype: torch.dtype,
+        normalise: bool,
         wanted: Wanted,
         backend: str,
     ) -> tuple[Tensor, Tensor]:
         ids, live, blank = wanted.ids, wanted.live.flatten(), wanted.blank
         lse, picked, repeats = _read_frames(
-            backend, x, _whole(weight, tail), bias, dtype, ids, live, blank
+            backend, x, _whole(weight, tail), bias, dtype, normalise, ids, live, blank
         )
         ctx.save_for_backward(x, weight, bias, tail, ids, live, lse, repeats)
-        ctx.backend, ctx.dtype, ctx.blank = backend, dtype, blank
+        ctx.backend, ctx.form, ctx.blank = backend, (dtype, normalise), blank
         return picked, repeats
 
     @staticmethod
@@ -101,11 +102,11 @@ class _Read(torch.autograd.Function):
         needs = ctx.needs_input_grad
         trained = tail.shape[0] if needs[3] else weight.shape[0] if needs[1] else 0
         by_x, by_weight, by_bias = _frames_backward(
-            ctx.backend, x, _whole(weight, tail), bias, ctx.dtype, ids, live, ctx.blank, lse,
+            ctx.backend, x, _whole(weight, tail), bias, *ctx.form, ids, live, ctx.blank, lse,
             repeats, by_picked.contiguous(), by_repeats.contiguous(), needs[0], trained, needs[2],
         )  # fmt: skip
         grads = zip((by_x, by_weight, by_bias, by_weight), needs[:4], strict=True)
-        return *[grad if needed else None for grad, needed in grads], None, None, None
+        return *[grad if needed else None for grad, needed in grads], *[None] * 4
 
 
 def _whole(weight: Tensor | None, tail: Tensor | None) -> Tensor | None:
@@ -118,11 +119,12 @@ def _read_frames(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each frame's log-sum-exp, picked and repeats. With no weight, `x` holds log-probabilities."""
+    """Each frame's log-sum-exp, picked and repeats. With no weight, `x` holds the scores."""
     rows = x.shape[0]
     return (
         x.new_zeros(rows, dtype=torch.float32),
@@ -137,6 +139,7 @@ def _frames_backward(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,

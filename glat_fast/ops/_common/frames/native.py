@@ -23,6 +23,7 @@ def read_frames(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,
@@ -31,7 +32,7 @@ def read_frames(
     if not live.any():
         return
     if weight is None:
-        return _C.read_frames(x, torch.arange(len(x)), False, ids, live, blank, *outputs)
+        return _C.read_frames(x, torch.arange(len(x)), normalise, ids, live, blank, *outputs)
     products, chunks = _chunks(weight, bias, dtype, live, blank >= 0)
     for chunk in chunks:
         logits = products.logits(x.detach().index_select(0, chunk).to(dtype))
@@ -43,6 +44,7 @@ def frames_backward(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,
@@ -62,7 +64,7 @@ def frames_backward(
         return
     frames, pairs = (ids, live, blank, lse, repeats, by_picked, by_repeats), blank >= 0
     if weight is None:
-        return _C.frames_backward(x, torch.arange(len(x)), False, *frames, False, by_x)
+        return _C.frames_backward(x, torch.arange(len(x)), normalise, *frames, False, by_x)
     products, chunks = _chunks(weight, bias, dtype, live, pairs)
     grads = products.new_buffer() if pairs else products.buffer
     for index, chunk in enumerate(chunks):

@@ -6,11 +6,12 @@ from glat_fast.ops._common.checks import within
 from glat_fast.ops._common.projection import widened
 
 
-def from_log_probs(
-    log_probs: Tensor, ids: Tensor, live: Tensor, blank: int
+def from_scores(
+    scores: Tensor, normalise: bool, ids: Tensor, live: Tensor, blank: int
 ) -> tuple[Tensor, Tensor]:
-    (_, frames, vocab), inside = log_probs.shape, live[..., None]
-    log_probs = torch.where(inside, widened(log_probs), -torch.inf)
+    (_, frames, vocab), inside = scores.shape, live[..., None]
+    log_probs = widened(scores).log_softmax(2) if normalise else widened(scores)
+    log_probs = torch.where(inside, log_probs, -torch.inf)
     picked = log_probs.gather(2, within("ids", ids, 0, vocab - 1)[:, None].expand(-1, frames, -1))
     words = log_probs.exp() * (torch.arange(vocab, device=ids.device) != blank)
     repeats = (words * F.pad(words, (0, 0, 1, 0))[:, :frames]).sum(2)
@@ -20,5 +21,5 @@ def from_log_probs(
 def from_hidden(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, live: Tensor, blank: int
 ) -> tuple[Tensor, Tensor]:
-    logits = widened(F.linear(torch.where(live[..., None], hidden, 0), weight, bias))
-    return from_log_probs(logits.log_softmax(2), ids, live, blank)
+    logits = F.linear(torch.where(live[..., None], hidden, 0), weight, bias)
+    return from_scores(logits, True, ids, live, blank)

@@ -22,7 +22,7 @@ def _probabilities(row_ptr, words, inside, lse):
 @triton.jit(do_not_specialize=["first", "vocab", "slots", "group"])
 def _gather_kernel(
     logits_ptr, ids_ptr, live_ptr, lse_ptr, picked_ptr, first, vocab, slots, group, stride,
-    NORMALISE: tl.constexpr, BLOCK: tl.constexpr,
+    readable, NORMALISE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     local = tl.program_id(0).to(tl.int64)
     row, span = first + local, tl.arange(0, BLOCK)
@@ -32,9 +32,8 @@ def _gather_kernel(
     top, total = tl.zeros((), tl.float32), tl.full((), 1.0, tl.float32)
     if NORMALISE:
         top, total = tl.full((), -INF, tl.float32), tl.zeros((), tl.float32)
-        # Whole rows of the buffer are read: accesses are vectors for any vocabulary.
-        for start in range(0, stride, BLOCK):
-            x = tl.load(logits_ptr + start + span, mask=start + span < stride, other=0.0)
+        for start in range(0, readable, BLOCK):
+            x = tl.load(logits_ptr + start + span, mask=start + span < readable, other=0.0)
             x = tl.where(start + span < vocab, x.to(tl.float32), -INF)
             new_top = tl.maximum(top, tl.max(x))
             shift = tl.where(new_top == -INF, 0.0, new_top)
@@ -166,6 +165,7 @@ def read_frames(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,
@@ -173,11 +173,12 @@ def read_frames(
     picked: Tensor,
     repeats: Tensor,
 ) -> None:
-    def read(logits: Tensor, first: int, stride: int) -> None:
-        count, vocab = logits.shape
+    def read(logits: Tensor, first: int, readable: int) -> None:
+        """Whole rows of our buffer are read: accesses are vectors for any vocabulary."""
+        (count, vocab), stride = logits.shape, logits.stride(0)
         _gather_kernel[(count,)](
             logits, ids, live, lse, picked, first, vocab, ids.shape[1], len(x) // len(ids), stride,
-            NORMALISE=weight is not None, **LAUNCH,
+            readable, NORMALISE=normalise, **LAUNCH,
         )  # fmt: skip
         if blank >= 0 and count > 1:
             _repeats_kernel[(count - 1,)](
@@ -187,7 +188,7 @@ def read_frames(
     if len(x) == 0:
         return
     if weight is None:
-        return read(x, 0, x.stride(0))
+        return read(x, 0, x.shape[1])
     x, products = _chunks(x, weight, bias, dtype, live, blank >= 0)
     for part in products.parts:
         read(products.logits(x[part]), part.start, products.buffer.stride(0))
@@ -198,6 +199,7 @@ def frames_backward(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
+    normalise: bool,
     ids: Tensor,
     live: Tensor,
     blank: int,
@@ -216,7 +218,7 @@ def frames_backward(
         _frame_gradient_kernel[(len(logits),)](
             logits, ids, live, lse, repeats, by_picked, by_repeats, grad, first, logits.shape[1],
             ids.shape[1], len(x) // len(ids), blank, logits.stride(0), grad.stride(0),
-            NORMALISE=weight is not None, SLOTS=SLOTS, **LAUNCH,
+            NORMALISE=normalise, SLOTS=SLOTS, **LAUNCH,
         )  # fmt: skip
 
     if len(x) == 0:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast.ops._common import memory
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.kernel import kernel
 
 
@@ -42,7 +42,8 @@ def softmax_loss(
     needs = [t is not None and t.requires_grad for t in (hidden, weight, bias)]
     # In fp16 the loss scale, which only the backward pass knows, must come before the rounding.
     if weights is not None and dtype != torch.float16 and torch.is_grad_enabled() and any(needs):
-        return _GradientsFirst.apply(hidden, weight, bias, dtype, sparse, weights, needs, backend)
+        total = _GradientsFirst.apply(hidden, weight, bias, dtype, sparse, weights, needs, backend)
+        return total.clone()  # which the caller may change in place
     loss = _Recomputed.apply(hidden, weight, bias, dtype, sparse, needs, backend)
     return loss if weights is None else (loss * weights).sum()
 
@@ -63,15 +64,16 @@ class _GradientsFirst(torch.autograd.Function):
         backend: str,
     ) -> Tensor:
         loss, *grads = _chunked_loss(backend, hidden, weight, bias, dtype, needs, weights, *sparse)
-        ctx.save_for_backward(*grads)
+        total = (loss * weights).sum()
+        ctx.save_for_backward(*grads, total)
         ctx.needs = needs
-        return (loss * weights).sum()
+        return total
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        pairs = zip(ctx.saved_tensors, ctx.needs, strict=True)
-        return *[_scaled(saved, grad) if needed else None for saved, needed in pairs], *[None] * 5
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
+        pairs = zip(saved[:3], ctx.needs, strict=True)
+        return *[_scaled(value, grad) if needed else None for value, needed in pairs], *[None] * 5
 
 
 def _scaled(saved: Tensor, factor: Tensor) -> Tensor:
@@ -97,9 +99,9 @@ class _Recomputed(torch.autograd.Function):
         return _chunked_loss(backend, hidden, weight, bias, dtype, [False] * 3, None, *sparse)[0]
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, *sparse = ctx.saved_tensors
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
+        hidden, weight, bias, *sparse = saved
         inputs = hidden, weight, bias, ctx.dtype, ctx.needs, grad.contiguous()
         _, *grads = _chunked_loss(ctx.backend, *inputs, *sparse, ctx.smoothing)
         pairs = zip(grads, ctx.needs, strict=True)

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast import _C
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.random import draw_seed
@@ -60,9 +60,9 @@ class _AddNorm(torch.autograd.Function):
         return total, normed
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_total: Tensor, grad_normed: Tensor) -> tuple[Tensor | None, ...]:
-        total, gain, seed = ctx.saved_tensors
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad_total: Tensor, grad_normed: Tensor) -> Gradients:
+        total, gain, seed = saved
         tensors = grad_total.contiguous(), grad_normed.contiguous(), total, gain
         stream, branch, sums = _add_norm_backward(ctx.backend, *tensors, *ctx.form, seed)
         return branch, stream if ctx.needs_input_grad[1] else None, *sums.sum(0), *(None,) * 5

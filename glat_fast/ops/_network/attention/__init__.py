@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import widened
@@ -79,11 +79,11 @@ class _Attention(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
         _, for_memory, for_bias = ctx.needs_input_grad[:3]
         x, memory, bias = _attention_backward(
-            ctx.backend, grad.contiguous(), *ctx.saved_tensors, *ctx.form, for_bias
+            ctx.backend, grad.contiguous(), *saved, *ctx.form, for_bias
         )
         return x, memory if for_memory else None, bias if for_bias else None, *(None,) * 5
 

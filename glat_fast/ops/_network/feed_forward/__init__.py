@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from glat_fast import _C
+from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import autocast_dtype
@@ -60,7 +60,7 @@ class _FeedForward(torch.autograd.Function):
     ) -> Tensor:
         if activation == _RELU and not gated:
             (inner,) = _expand(backend, x, up, bias, rate, seed)
-            ctx.save_for_backward(x, up, down, inner, None, None, None)
+            ctx.save_for_backward(x, up, down, inner, None, bias, None)
         else:
             product = x @ up.T
             (inner,) = _activate(backend, product, bias, activation, gated, rate, seed)
@@ -70,9 +70,9 @@ class _FeedForward(torch.autograd.Function):
         return inner @ down.T
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, up, down, inner, product, bias, seed = ctx.saved_tensors
+    @first_order
+    def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
+        x, up, down, inner, product, bias, seed = saved
         for_x, for_up, for_bias, for_down = ctx.needs_input_grad[:4]
         grad_down, unused = grad.T @ inner if for_down else None, (None,) * 5
         if not (for_x or for_up or for_bias):
