@@ -39,29 +39,32 @@ Frames checked_frames(py::handle logits, py::handle members, bool normalise, py:
                  Tensor(picked, "picked", {all, slots}).floats()};
   check_range(&blank, 1, -1, vocab - 1, "blank");
   check_range(a.members, rows, 0, all - 1, "members");
-  for (int64_t r = 0, checked = -1; r < rows; ++r) {
-    if (a.members[r] / a.group == checked) continue;
-    checked = a.members[r] / a.group;
-    for (int64_t k = 0; k < slots; ++k) check_id(a.ids[checked * slots + k], vocab, "ids");
-  }
   return a;
 }
 
 void read_frames(py::handle logits, py::handle members, bool normalise, py::handle ids,
                  py::handle live, int64_t blank, py::handle lse, py::handle picked,
                  py::handle repeats) {
-  launch(kernels().read_frames,
-         checked_frames(logits, members, normalise, ids, live, blank, lse, picked, repeats));
+  const Frames a =
+      checked_frames(logits, members, normalise, ids, live, blank, lse, picked, repeats);
+  for (int64_t r = 0, checked = -1; r < a.rows; ++r) {
+    if (a.members[r] / a.group == checked) continue;
+    checked = a.members[r] / a.group;
+    for (int64_t k = 0; k < a.slots; ++k) check_id(a.ids[checked * a.slots + k], a.vocab, "ids");
+  }
+  launch(kernels().read_frames, a);
 }
 
 void frames_backward(py::handle logits, py::handle members, bool normalise, py::handle ids,
                      py::handle live, int64_t blank, py::handle lse, py::handle repeats,
-                     py::handle by_picked, py::handle by_repeats, bool overlaps, py::handle grad) {
+                     py::handle by_picked, py::handle by_repeats, bool overlaps,
+                     int64_t first_column, py::handle grad) {
   const Frames a =
       checked_frames(logits, members, normalise, ids, live, blank, lse, by_picked, repeats);
+  check_range(&first_column, 1, 0, INT32_MAX, "first_column");
   const Tensor pairs(by_repeats, "by_repeats", {Tensor(live, "live", {kAny}).size(0)});
-  launch(kernels().frames_backward,
-         {a, a.picked, pairs.floats(), overlaps, Tensor(grad, "grad", {a.rows, a.vocab}).rows()});
+  launch(kernels().frames_backward, {a, a.picked, pairs.floats(), overlaps, first_column,
+                                     Tensor(grad, "grad", {a.rows, a.vocab}).rows()});
 }
 
 void softmax_loss(py::handle logits, py::handle members, py::handle ids, py::handle shares,

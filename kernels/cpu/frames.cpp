@@ -107,7 +107,11 @@ void frames_backward(const FramesBackward& b, int threads) {
         store(out + i, load(now + i, n) * factor, n);
       });
       if (pairs) out[a.blank] = -centre * now[a.blank];
-      for (int64_t k = 0; k < picks; ++k) out[ids_of(a, member)[k]] += by_picked[k];
+      for (int64_t k = 0; k < picks; ++k) {
+        const int64_t id = ids_of(a, member)[k];
+        if (id >= b.first_column && id - b.first_column < vocab)
+          out[id - b.first_column] += by_picked[k];
+      }
       commit(b.grad, r, vocab, out);
     }
   });

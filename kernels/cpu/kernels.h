@@ -202,7 +202,8 @@ struct FramesBackward {
   Frames forward;
   const float *by_picked, *by_repeats;
   bool overlaps;  // the first row was an earlier chunk's last, and is here for its pair alone
-  Rows grad;      // out; without a blank it may be the logits
+  int64_t first_column;  // without a blank, the logits may be those of some words alone
+  Rows grad;             // out; without a blank it may be the logits
 };
 
 // A softmax loss against a sparse distribution, for one chunk of logits.

@@ -39,6 +39,7 @@ SYSTEMS = {
     "GLAT + CTC": System("glat-ctc"),
     "GLAT + CTC, shortlist": System("glat-ctc", shortlist=True),
     "GLAT + CTC, raw data": System("glat-ctc-raw"),
+    "DAG, raw data": System("dag-raw"),
     "Mask-Predict, 1 pass": System("mask-predict", {"iterations": 1}),
     "Mask-Predict, 4 passes": System("mask-predict", {"iterations": 4}),
     "Mask-Predict, 10 passes": System("mask-predict", {"iterations": 10}),

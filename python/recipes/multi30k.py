@@ -18,10 +18,11 @@ from typing import Annotated
 
 import typer
 
-TEACHER, RAW = "at", "glat-ctc-raw"
+TEACHER, RAW = "at", ("dag-raw", "glat-ctc-raw")
 MODELS = {  # those that need no distilled text come first, and then the slowest
     TEACHER: "--arch at",
-    RAW: "--preset fast",
+    "dag-raw": "--arch dag",
+    "glat-ctc-raw": "--preset fast",
     "glat-ctc": "--preset fast",
     "ctc": "--arch ctc --preset fast",
     "glat": "--arch glat",
@@ -41,7 +42,7 @@ class Recipe:
         self._teaching = Lock()
 
     def make(self, name: str) -> None:
-        if name == RAW:
+        if name in RAW:
             self._train(name, self.data / "train.de")
             return
         distilled, teacher = self.runs / "distilled.de", self.runs / TEACHER

@@ -13,6 +13,7 @@ def test_against_fp64(run, monkeypatch, dtype, vocab, wanted):
     for backend in ("native", "triton"):
         monkeypatch.setattr(f"{frames.__name__}.{backend}.CHUNK_ELEMENTS", 1)
         monkeypatch.setattr(f"{frames.__name__}.{backend}.LEAST_ROWS", 4)
+    monkeypatch.setattr(f"{frames.__name__}.native.TILE_ROWS", 4)
     hidden, bias = leaf(2, 3, 9, dtype=dtype), leaf(vocab, dtype=dtype)
     leaves = hidden, leaf(vocab, 9, dtype=dtype, scale=0.3), bias
     exact, chosen = doubles(*leaves), torch.randint(vocab, (2, wanted))

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glat_fast import ops
+from glat_fast.errors import UserError
 from glat_fast.model.archs.base import Architecture
 from glat_fast.model.archs.ctc import _Task, _task
 from glat_fast.model.config import GLATConfig
@@ -85,7 +86,7 @@ class DAG(Architecture):
 
     def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         if objective.label_smoothing or objective.distance != "hamming":
-            raise ValueError("dag takes no label smoothing, and no distance but hamming")
+            raise UserError("dag takes no label smoothing, and no distance but hamming")
         context, words = net.encode(source), _task(net, source, target, objective.softmax_pieces)
         task, rows = _marked(words), net.packing(net.config.positions(context.lengths))
         inputs, counts = net.copier(context, rows).to(net.embedding.dtype), None

@@ -101,9 +101,12 @@ class _Read(torch.autograd.Function):
         x, weight, bias, tail, ids, live, lse, repeats = saved
         needs = ctx.needs_input_grad
         trained = tail.shape[0] if needs[3] else weight.shape[0] if needs[1] else 0
+        summed_apart = ctx.backend == "native" and ctx.blank < 0 and needs[1]
+        dtype = weight.dtype if summed_apart else torch.float32
         by_x, by_weight, by_bias = _frames_backward(
             ctx.backend, x, _whole(weight, tail), bias, *ctx.form, ids, live, ctx.blank, lse,
-            repeats, by_picked.contiguous(), by_repeats.contiguous(), needs[0], trained, needs[2],
+            repeats, by_picked.contiguous(), by_repeats.contiguous(), needs[0], trained,
+            dtype, needs[2],
         )  # fmt: skip
         grads = zip((by_x, by_weight, by_bias, by_weight), needs[:4], strict=True)
         return *[grad if needed else None for grad, needed in grads], *[None] * 4
@@ -149,6 +152,7 @@ def _frames_backward(
     by_repeats: Tensor,
     needs_x: bool,
     trained: int,
+    trained_dtype: torch.dtype,
     needs_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of `x`, of the weight's last `trained` rows, and of the bias; or empty."""
@@ -156,6 +160,6 @@ def _frames_backward(
         return memory.empty(x, x.shape, x.dtype), lse.new_empty(0), lse.new_empty(0)
     return (
         lse.new_zeros(x.shape if needs_x else 0),
-        memory.zeros(x, (trained, weight.shape[1]), torch.float32),
+        memory.empty(x, (trained, weight.shape[1]), trained_dtype),
         lse.new_zeros(weight.shape[0] if needs_bias else 0),
     )

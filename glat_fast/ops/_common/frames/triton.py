@@ -209,6 +209,7 @@ def frames_backward(
     by_repeats: Tensor,
     needs_x: bool,
     trained: int,
+    trained_dtype: torch.dtype,
     needs_bias: bool,
     by_x: Tensor,
     by_weight: Tensor,
@@ -221,6 +222,7 @@ def frames_backward(
             NORMALISE=normalise, SLOTS=SLOTS, **LAUNCH,
         )  # fmt: skip
 
+    by_weight.zero_()
     if len(x) == 0:
         return
     if weight is None:

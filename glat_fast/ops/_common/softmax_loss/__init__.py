@@ -66,18 +66,27 @@ class _GradientsFirst(torch.autograd.Function):
         loss, *grads = _chunked_loss(backend, hidden, weight, bias, dtype, needs, weights, *sparse)
         total = (loss * weights).sum()
         ctx.save_for_backward(*grads, total)
-        ctx.needs = needs
+        inputs = zip((hidden, weight, bias), needs, strict=True)
+        ctx.dtypes = [x.dtype if needed and x is not None else None for x, needed in inputs]
         return total
 
     @staticmethod
     @first_order
     def backward(ctx: Any, saved: tuple, grad: Tensor) -> Gradients:
-        pairs = zip(saved[:3], ctx.needs, strict=True)
-        return *[_scaled(value, grad) if needed else None for value, needed in pairs], *[None] * 5
+        pairs = zip(saved[:3], ctx.dtypes, strict=True)
+        return *[None if to is None else _scaled(x, grad, to) for x, to in pairs], *[None] * 5
 
 
-def _scaled(saved: Tensor, factor: Tensor) -> Tensor:
-    return torch.mul(saved, factor, out=memory.empty(saved, saved.shape, saved.dtype))
+def _scaled(saved: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_compiling():
+        return (saved * factor).to(dtype)
+    out = memory.empty(saved, saved.shape, dtype)
+    if not out.is_cpu or dtype == saved.dtype:
+        return torch.mul(saved, factor, out=out)
+    # A CPU rounds through a copy in fp32. Slices keep that in the cache.
+    for part, to in zip(saved.split(1024), out.split(1024), strict=True):
+        torch.mul(part, factor, out=to)
+    return out
 
 
 class _Recomputed(torch.autograd.Function):
