@@ -55,16 +55,24 @@ void read_frames(py::handle logits, py::handle members, bool normalise, py::hand
   launch(kernels().read_frames, a);
 }
 
-void frames_backward(py::handle logits, py::handle members, bool normalise, py::handle ids,
-                     py::handle live, int64_t blank, py::handle lse, py::handle repeats,
-                     py::handle by_picked, py::handle by_repeats, bool overlaps,
-                     int64_t first_column, py::handle grad) {
+void words_backward(py::handle logits, py::handle members, bool normalise, py::handle ids,
+                    py::handle live, int64_t blank, py::handle lse, py::handle repeats,
+                    py::handle by_picked, py::handle by_repeats, bool overlaps,
+                    int64_t first_column, py::handle grad) {
   const Frames a =
       checked_frames(logits, members, normalise, ids, live, blank, lse, by_picked, repeats);
   check_range(&first_column, 1, 0, INT32_MAX, "first_column");
   const Tensor pairs(by_repeats, "by_repeats", {Tensor(live, "live", {kAny}).size(0)});
   launch(kernels().frames_backward, {a, a.picked, pairs.floats(), overlaps, first_column,
                                      Tensor(grad, "grad", {a.rows, a.vocab}).rows()});
+}
+
+// For whole rows of logits.
+void frames_backward(py::handle logits, py::handle members, bool normalise, py::handle ids,
+                     py::handle live, int64_t blank, py::handle lse, py::handle repeats,
+                     py::handle by_picked, py::handle by_repeats, bool overlaps, py::handle grad) {
+  words_backward(logits, members, normalise, ids, live, blank, lse, repeats, by_picked, by_repeats,
+                 overlaps, 0, grad);
 }
 
 void softmax_loss(py::handle logits, py::handle members, py::handle ids, py::handle shares,
@@ -101,6 +109,7 @@ void bind_logits(py::module_& module) {
   module.def("tile_max", tile_max);
   module.def("read_frames", read_frames);
   module.def("frames_backward", frames_backward);
+  module.def("words_backward", words_backward);
   module.def("softmax_loss", softmax_loss);
 }
 

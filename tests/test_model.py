@@ -131,7 +131,7 @@ def test_every_weight_gets_a_gradient(arch, autocast):
     assert [
         name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()
     ] == []
-    if arch.startswith("glat"):
+    if model.architecture.glances:
         assert 0.35 * (1 - accuracy) < revealed <= 0.5 * (1 - accuracy)
     else:
         assert revealed == 0

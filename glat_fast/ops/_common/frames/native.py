@@ -66,14 +66,14 @@ def frames_backward(
         return
     frames = (ids, live, blank, lse, repeats, by_picked, by_repeats)
     if weight is None:
-        return _C.frames_backward(x, torch.arange(len(x)), normalise, *frames, False, 0, by_x)
+        return _C.frames_backward(x, torch.arange(len(x)), normalise, *frames, False, by_x)
     if blank < 0:
         return _by_words(x, weight, bias, dtype, live, frames, by_x, by_weight, by_bias)
     products, chunks = _chunks(weight, bias, dtype, live, True)
     grads, sums = products.new_buffer(), by_weight.zero_()
     for index, chunk in enumerate(chunks):
         rows, grad = x.detach().index_select(0, chunk).to(dtype), grads[: len(chunk)]
-        _C.frames_backward(products.logits(rows), chunk, True, *frames, index > 0, 0, grad)
+        _C.frames_backward(products.logits(rows), chunk, True, *frames, index > 0, grad)
         by_rows = torch.zeros_like(rows, dtype=torch.float32) if needs_x else by_x
         products.backward(grad, rows, by_rows, sums, by_bias)
         if needs_x:
@@ -103,7 +103,7 @@ def _by_words(
         sums = torch.zeros_like(trained, dtype=torch.float32)
         for part in products.parts:
             tile = products.logits(rows[part])
-            _C.frames_backward(tile, members[part], True, *frames, False, left, tile)
+            _C.words_backward(tile, members[part], True, *frames, False, left, tile)
             products.backward(tile, rows[part], by_rows[part], sums, by_bias[words])
         trained.copy_(sums)
     if by_x.numel():
