@@ -110,7 +110,7 @@ class _Vocabulary(nn.Module):
     def __init__(self, exact: Vocabulary, embedding: Tensor) -> None:
         super().__init__()
         self.exact, self.size, self.bans = exact, exact.size, exact.bans
-        self.projection = exact.projection
+        self.projection, self.blank = exact.projection, exact.blank
         words = exact.with_blank(exact.projection(embedding, searching=True))
         self.words = pack_words(*words.rows(slice(exact.size)))
 
