@@ -169,7 +169,7 @@ class Cases:
             offered = ids[:, :, None] == best[:, None, :, None]
             scores = torch.where(offered, log_prob[:, :, None], -torch.inf).amax(3)
             columns = (best[:, 1:, None] == best[:, None]).int().argmax(2)
-            return ops.ctc_loss(scores, columns, lengths, sizes[:, 0], **BLANK)
+            return ops.ctc_loss(scores, columns, lengths, sizes[:, 0], blank=0)
 
         args, options = (log_prob, ids, lengths), BLANK | PAD | {"beam": BEAM}
         return Case("ctc_beam_search", ids.shape, args, options, _bytes(*args), view=view)

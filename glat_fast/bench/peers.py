@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -60,7 +61,7 @@ def _flashlight(case: Case) -> Work:
 
     Making those, and collapsing the paths that it returns, are off the clock.
     """
-    from flashlight.lib.text import decoder
+    decoder = import_module("flashlight.lib.text.decoder")
 
     log_prob, indices = (x.cpu() for x in case.args[:2])
     (_, frames, k), rows = log_prob.shape, []
