@@ -1,5 +1,6 @@
 """Parallel text: files whose lines belong together, or one file with a tab in each line."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ from glat_fast.reading import open_lines, pairs
 
 Pair = tuple[str, str]
 
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")++)"')
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
+_TELLING_ROWS = 100  # if all their cells are quoted, so are the rest
 
 
 class Files(NamedTuple):
@@ -28,14 +30,13 @@ class Files(NamedTuple):
         return list(sources), list(targets)
 
     def _columns(self, encoding: str) -> Iterator[Pair]:
-        found = False
         with open_lines(self.source, encoding, self._check) as lines:
-            for line in filter(str.strip, lines):
-                source, target, *_ = map(_unquoted, line.split("\t"))
-                found = True
-                yield source, target
-        if not found:
-            raise UserError(f"{self.source} is empty")
+            rows = (line.split("\t")[:2] for line in lines if line.strip())
+            if not (first := list(itertools.islice(rows, _TELLING_ROWS))):
+                raise UserError(f"{self.source} is empty")
+            always = all(_QUOTED_CELL.fullmatch(cell) for row in first for cell in row)
+            for source, target in itertools.chain(first, rows):
+                yield _unquoted(source, always), _unquoted(target, always)
 
     def _check(self, line: str) -> None:
         if "\t" not in line and line.strip():
@@ -77,7 +78,7 @@ def read_sides(paths: Sequence[Path], encoding: str) -> list[list[str]]:
     return [side[:count] for side in sides]
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet quotes a cell and doubles its quotes. Other quotes are the sentence's own."""
+def _unquoted(cell: str, always: bool) -> str:
+    """A spreadsheet quotes every cell, or those whose quotes it doubles. Others are the text's."""
     quoted = _QUOTED_CELL.fullmatch(cell)
-    return quoted[1].replace('""', '"') if quoted and '""' in quoted[1] else cell
+    return quoted[1].replace('""', '"') if quoted and (always or '""' in quoted[1]) else cell

@@ -53,7 +53,7 @@ def request(context: Context) -> Request:
 
 
 def _merged(context: Context) -> dict[str, Any]:
-    flags = {
+    flags: dict[str, Any] = {
         name: [*value] if isinstance(value, tuple) else value
         for name, value in context.params.items()
         if value not in (None, (), []) and (name != "resume" or value)

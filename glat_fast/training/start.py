@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +17,12 @@ from glat_fast.parallel import Pair
 from glat_fast.tokenizer import Tokenizer
 from glat_fast.training import place, tokenised
 from glat_fast.training.checkpoint import WEIGHT, WORK, Checkpoint, Position
-from glat_fast.training.inputs import Valid
+from glat_fast.training.inputs import Inputs, Valid
 from glat_fast.training.request import Request
 from glat_fast.training.settings import Settings, flag, shaped
 from glat_fast.training.text import Text, set_aside
+
+log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "default"
 
@@ -68,6 +71,8 @@ def begin(request: Request, texts: Sequence[Iterable[Pair]], valid: Valid | None
     if valid:
         write_atomically(out / place.VALID, json.dumps(valid).encode())
         if at.valid != (fingerprint := _fingerprint(valid)):
+            if at.valid:
+                log.warning("the valid text has changed, so the best model is chosen afresh")
             at.valid, at.best_bleu, at.best, at.stale = fingerprint, -1, [], 0
     return Start(run, valid)
 
@@ -112,9 +117,17 @@ def _resumed(request: Request) -> Checkpoint:
         if value != (old := getattr(run.config, name)):
             raise UserError(f"cannot resume with {flag(name)} {value}: the run has {old}")
     run.settings = run.settings.resumed(request.given)
+    _report_changes(run.inputs, new)
     run.inputs = run.inputs.updated(new)
     run.config = replace(run.config, dropout=run.settings.dropout)
     return run
+
+
+def _report_changes(old: Inputs, new: Inputs) -> None:
+    for name in ("init", "prefix", "device", "precision", "threads"):
+        if None not in (values := (getattr(new, name), getattr(old, name))) and len({*values}) > 1:
+            verb = "cannot become" if name in ("init", "prefix") else "is now"
+            log.warning("%s %s %s; the run had %s", flag(name), verb, *values)
 
 
 def _resume_text(run: Checkpoint, work: Path, texts: Sequence[Iterable[Pair]]) -> None:

@@ -99,7 +99,7 @@ def _fingerprint(files: Iterable[IO[bytes]]) -> str:
     digest = hashlib.sha256()
     for file in files:
         file.seek(0)
-        hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type]
+        hashlib.file_digest(file, lambda: digest)  # type: ignore[call-overload]
     return digest.hexdigest()
 
 

@@ -42,7 +42,8 @@ class Watch:
         return self._run.position.seconds >= self._next_line
 
     def report(self, lr: float) -> Report:
-        run, at, (good, *sums) = self._run, self._run.position, sum(self._steps).tolist()  # type: ignore[union-attr]
+        run, at = self._run, self._run.position
+        good, *sums = torch.stack(self._steps).sum(0).tolist()
         loss, *shares = (value / good if good else math.nan for value in sums)
         if good and not at.first_loss:
             at.first_loss = loss

@@ -137,7 +137,7 @@ def _answer(job: subprocess.Popen[str], line: str) -> float:
     job.stdin.write(line)
     job.stdin.flush()
     if not (answer := job.stdout.readline()):
-        raise SystemExit(f"a job failed: {job.args}")
+        raise SystemExit(f"a job failed with status {job.wait()}")
     return float(answer)
 
 

@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import pytest
 import toy
@@ -29,6 +30,11 @@ def test_one_file_with_tabs(glat, evaluate, tmp_path):
     both = toy.write(tmp_path / "both", map("\t".join, zip(ENGLISH, OTHER, strict=True)))
     apart = json.loads(glat(*evaluate, "--ref", toy.write(tmp_path / "ref", OTHER)).out)
     assert json.loads(glat(*evaluate, "--src", both).out)["chrf"] == apart["chrf"]
+
+
+def test_accents_may_be_decomposed(glat, evaluate, tmp_path):
+    ref = toy.write(tmp_path / "ref", [unicodedata.normalize("NFD", line) for line in GERMAN])
+    assert json.loads(glat(*evaluate, "--ref", ref).out)["bleu"] > 90
 
 
 def test_mistakes(glat, evaluate, tmp_path):

@@ -156,6 +156,8 @@ def test_tab_separated_files_as_people_save_them(tmp_path):
     lines = "a\tb\t", "", '"Say ""hi""."\t"Hallo."', "c\t", "\t"
     (path := tmp_path / "pairs").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     assert Files(path, None).read("utf-8") == (["a", 'Say "hi".', "c"], ["b", '"Hallo."', ""])
+    toy.write(path, ['"a"\t"b"', '"""c"""\t""'])
+    assert Files(path, None).read("utf-8") == (["a", '"c"'], ["b", ""])
 
 
 @pytest.mark.parametrize(
