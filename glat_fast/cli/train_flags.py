@@ -10,7 +10,7 @@ from glat_fast.cli import config_file
 from glat_fast.errors import UserError
 from glat_fast.training.inputs import Inputs, located
 from glat_fast.training.request import Request
-from glat_fast.training.settings import SHAPE, Settings, flag, parse_glance_ratio, suits
+from glat_fast.training.settings import NETWORK, SHAPE, Settings, flag, parse_glance_ratio, suits
 
 # A flag wins over these keys of the file, as well as over its own.
 _DISPLACES = {
@@ -18,7 +18,7 @@ _DISPLACES = {
     "minutes": ("steps",),
     "vocab_size": ("tokenizer",),
     "tokenizer": ("vocab_size",),
-    "init": ("arch", "preset", "vocab_size", "tokenizer", *SHAPE),
+    "init": ("arch", "preset", "vocab_size", "tokenizer", *NETWORK),
 }
 
 

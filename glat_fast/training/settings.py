@@ -12,16 +12,17 @@ from glat_fast.model.form import LayerForm
 
 log = logging.getLogger(__name__)
 
-# The fields of GLATConfig that have a flag.
-SHAPE: tuple[str, ...] = (
+# The fields of GLATConfig that have a flag. A trained model's weights settle the first lot.
+NETWORK = (
     "encoder_layers",
     "decoder_layers",
     "width",
     "feed_forward",
     "heads",
     "max_positions",
+    "copy",
 )
-SHAPE += ("upsampling", "shortlist", "copy")
+SHAPE = (*NETWORK, "upsampling", "shortlist")
 SCHEDULES = ("trapezoid", "inverse-sqrt", "linear")
 DISTANCES = ("hamming", "levenshtein", "lcs")
 COUNTS = ("floor", "round", "bernoulli")

@@ -19,7 +19,7 @@ from glat_fast.training import place, tokenised
 from glat_fast.training.checkpoint import WEIGHT, WORK, Checkpoint, Position
 from glat_fast.training.inputs import Inputs, Valid
 from glat_fast.training.request import Request
-from glat_fast.training.settings import Settings, flag, shaped
+from glat_fast.training.settings import NETWORK, Settings, flag, shaped
 from glat_fast.training.text import Text, set_aside
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,7 @@ def initial(request: Request) -> Parts:
     bundled = name == DEFAULT_MODEL and not Path(DEFAULT_MODEL).is_dir()
     parts = loading.read(None if bundled else name, request.inputs.prefix)
     for key, value in (shape | request.given).items():
-        settled = key == "arch" or (key in shape and key not in ("upsampling", "shortlist"))
-        if settled and value != (own := getattr(parts.config, key)):
+        if key in ("arch", *NETWORK) and value != (own := getattr(parts.config, key)):
             raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
     Settings.fresh(request.given, shape, parts.config)
     weights = parts.weights
