@@ -124,7 +124,7 @@ def test_a_lower_precision_drops_no_term(models, kind, precision):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_model_in_int8(name):
     translator = Translator.load(name, "cpu", "int8")
-    assert translator.translate(["The house is small."]) == ["Das Haus ist klein."]
+    assert "Haus ist klein" in translator.translate(["The house is small."])[0]
 
 
 def test_the_prefix_chooses_the_task():

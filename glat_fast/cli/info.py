@@ -47,4 +47,4 @@ def info() -> None:
     for op in ops._NAMES:
         rows[op] = ", ".join(f"{backend(op, device)} on {device}" for device in devices[:2])
     for name, value in rows.items():
-        print(f"{name:<22}{value}")
+        print(f"{name:<24}{value}")

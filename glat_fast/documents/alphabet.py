@@ -16,6 +16,7 @@ class Alphabet:
         self._speller = speller
         self._spelt: set[str] = set()
         self._unspelt: set[str] = set()
+        self.spells = lru_cache(1 << 16)(self._spells)
         self.pieces = lru_cache(1 << 16)(self._pieces)
 
     def unspelt(self, text: str) -> set[str]:
@@ -23,7 +24,7 @@ class Alphabet:
         if self._spelt.issuperset(text):
             return set()
         for character in set(text) - self._spelt - self._unspelt:
-            (self._spelt if self._spells(character) else self._unspelt).add(character)
+            (self._spelt if self.spells(character) else self._unspelt).add(character)
         return self._unspelt.intersection(text)
 
     def for_model(self, text: str) -> str:
@@ -33,10 +34,13 @@ class Alphabet:
         invisible = {ord(c): None for c in self.unspelt(text) if is_invisible(c)}
         return unicodedata.normalize("NFC", text.translate(invisible))
 
-    def _spells(self, character: str) -> bool:
-        """White space need not come back as it was, and nor need an ellipsis."""
-        (spelt,) = self._speller.decode(self._speller.encode([character]))
-        return spelt == character or character.isspace() or (character, spelt) == ("…", "...")
+    def _spells(self, text: str) -> bool:
+        """White space need not come back as it was, and nor need an ellipsis.
+
+        A tokenizer of whole words may spell a word, and none of its letters.
+        """
+        (spelt,) = self._speller.decode(self._speller.encode([text]))
+        return spelt == text or text.isspace() or (text, spelt) == ("…", "...")
 
     def _pieces(self, word: str) -> int:
         return len(self._speller.encode([word])[0])

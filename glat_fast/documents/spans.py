@@ -114,7 +114,8 @@ def find(text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]]) -> list
 def _unspelt(text: str, start: int, end: int, alphabet: Alphabet) -> Iterator[Span]:
     """A letter or digit that cannot be spelt takes its word with it, and a symbol stands alone."""
     for match in _WORD_OR_CHARACTER.finditer(text, start, end):
-        if not all(map(is_invisible, alphabet.unspelt(alphabet.for_model(match[0])))):
+        shown = alphabet.for_model(match[0])
+        if not (all(map(is_invisible, alphabet.unspelt(shown))) or alphabet.spells(shown)):
             yield Span(match.start(), match.end(), Kind.WORD if match["word"] else Kind.MARK)
 
 

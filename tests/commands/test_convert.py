@@ -120,8 +120,8 @@ def test_a_run_that_is_stopped_twice_ends_the_same(
     search, step, taught, steps = Autoregressive.search, Learner.step, [], iter(range(100))
 
     def failing(self, net, source, how):
-        taught.append(len(source))
-        if sum(taught) - len(source) == 200 and -200 not in taught:
+        taught.append(len(source.ids))
+        if sum(taught[:-1]) == 200 and -200 not in taught:
             taught[-1] = -200
             raise OSError("the power failed")
         return search(self, net, source, how)

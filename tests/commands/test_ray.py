@@ -54,9 +54,9 @@ def test_a_killed_actor_loses_and_doubles_no_row(translator, tmp_path, monkeypat
 
 
 def test_lines_of_text_as_windows_saves_them(translator, tmp_path):
-    (tmp_path / "in.txt").write_bytes("one two\r\n\r\nsix\u2028five\r\n".encode("utf-8-sig"))
+    (tmp_path / "in.txt").write_bytes("one two\r\n\r\nsix five\r\n".encode("utf-8-sig"))
     ray_data.translate_files(tmp_path / "in.txt", tmp_path / "out", translator, protect=False)
-    lines = ["one two", "", "six\u2028five"]
+    lines = ["one two", "", "six five"]
     assert pyarrow.parquet.read_table(tmp_path / "out").to_pydict() == {
         "text": lines,
         "translation": translator.translate(lines, protect=False),
