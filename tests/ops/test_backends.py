@@ -4,7 +4,7 @@ import threading
 
 import pytest
 import torch
-from calls import DIFFERENTIABLE, OPS, arguments
+from calls import DEVICE_OPS, DIFFERENTIABLE, OPS, arguments, tensors
 from harness import python
 
 import glat_fast
@@ -15,7 +15,7 @@ from glat_fast.ops._common import backends
 @pytest.mark.parametrize("op", OPS)
 def test_defaults(op):
     assert ops.resolve_backend(op, "cpu") == "native"
-    assert ops.resolve_backend(op, "meta") == "reference"
+    assert ops.resolve_backend(op, "meta") == ("reference" if op in DEVICE_OPS else "native")
 
 
 def test_a_block_beats_the_environment_and_ends(monkeypatch):
@@ -53,7 +53,7 @@ def test_backward_uses_the_backend_of_forward(op, monkeypatch):
     result = getattr(ops, op)(**args)
     monkeypatch.setattr(backends, "_constant_choice", None)  # choosing again would fail
     (result[0] if op == "glance" else result).sum().backward()
-    assert args["scores" if op == "ctc_loss" else "weight"].grad.any()
+    assert all(x.grad.any() for x in tensors(args).values() if x.requires_grad)
 
 
 def test_the_ops_import_little_and_follow_the_isa_variable():

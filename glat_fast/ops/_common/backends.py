@@ -94,9 +94,14 @@ def _choice(device: torch.device, forced: str, op: str) -> str:
 @cache
 def _gpu_default(device: torch.device) -> str:
     if problem := triton_problem() or _too_old(device):
-        warnings.warn(f"using the slow reference backend on the GPU: {problem}", stacklevel=2)
+        _warn_once(problem)
         return "reference"
     return "triton"
+
+
+@cache
+def _warn_once(problem: str) -> None:
+    warnings.warn(f"using the slow reference backend on the GPU: {problem}", stacklevel=2)
 
 
 def _too_old(device: torch.device) -> str:

@@ -8,6 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 # A number reaches a compiled graph as a tensor, so that a new value does not compile it again.
 _SCHEMA_TYPES = {
@@ -24,8 +25,14 @@ _SCHEMA_TYPES = {
 
 
 def traced() -> bool:
-    """Whether torch.compile is recording, or a dispatch mode such as make_fx's."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether torch.compile or make_fx is recording."""
+    if torch.compiler.is_compiling():
+        return True
+    if not is_in_torch_dispatch_mode():
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # which is slow to import
+
+    return get_proxy_mode() is not None
 
 
 def kernel(allocate: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
