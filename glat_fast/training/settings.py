@@ -138,9 +138,9 @@ class Settings:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
-        implied: dict[str, Any] = {"weight_decay": 0.0} if fields.get("relative_rates") else {}
+        implied = {"weight_decay": 0.0} if fields.get("relative_rates") else {}
         weight = tuple(fields.get("weight") or ()) or None
-        return cls(**implied | fields | {"weight": weight})
+        return cls(**dict[str, Any](implied | fields, weight=weight))
 
     @classmethod
     def fresh(
