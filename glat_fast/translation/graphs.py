@@ -56,7 +56,7 @@ class GraphRunner(Runner):
             results = tuple(x[:count] for x in fetch())
             if (needed := int(results[1].sum())) <= rows:
                 found = on_host(model.architecture.concluded(model, results, self._search))
-                return Translated(*(None if x is None else x.copy() for x in found))  # unpinned
+                return found.copy()  # out of pinned memory
             if count >= 16:  # enough to tell of the language, and not of one sentence
                 self._room = max(self._room, math.ceil(4 * needed / positions) / 4)
             return Runner.start(self, source, budget)()

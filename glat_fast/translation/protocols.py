@@ -18,6 +18,9 @@ class Translated(NamedTuple):
     scores: np.ndarray | None = None
     merits: np.ndarray | None = None
 
+    def copy(self) -> "Translated":
+        return Translated._make([None if part is None else part.copy() for part in self])
+
 
 Pending = Callable[[], Translated]  # waits for a batch
 

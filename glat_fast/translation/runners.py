@@ -54,7 +54,7 @@ class Runner:
             found = replay(ids)
         else:
             found, replays[len(ids)] = self._recorded(ids)
-        return Translated(*[None if part is None else part.copy() for part in found])
+        return found.copy()
 
     @torch.inference_mode()
     def _recorded(self, ids: np.ndarray) -> tuple[Translated, Callable[[np.ndarray], Translated]]:
@@ -77,4 +77,4 @@ class Runner:
 
 def on_host(found: Found) -> Translated:
     """On a CPU these are views."""
-    return Translated(*[None if part is None else part.cpu().numpy() for part in found])
+    return Translated._make([None if part is None else part.cpu().numpy() for part in found])

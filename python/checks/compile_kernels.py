@@ -166,9 +166,18 @@ def block_forms(dtype: torch.dtype, rows: int, width: int, heads: int, options: 
         attention(_leaf(dtype, rows, 3 * width), None, spans, heads, *scoring).sum().backward()
 
 
+def wide_heads(dtype: torch.dtype) -> None:
+    """Heads of width 128, with and without a bias."""
+    offsets, table = torch.tensor([0, 300]), torch.zeros(4, 257, requires_grad=True)
+    for scoring in ((), (1.0, table, torch.arange(300))):
+        spans = Spans(offsets, offsets, 300, 300)
+        attention(_leaf(dtype, 300, 3 * 512), None, spans, 4, *scoring).sum().backward()
+
+
 def every_configuration() -> None:
     graph_ops(options=True)
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
+        wide_heads(dtype)
         for size in SEQUENCE_BLOCKS:
             sequence_ops(dtype, 1, size, options=True)
         for rows, width, heads in ((30, 128, 4), (300, 256, 4), (300, 512, 8)):
@@ -190,6 +199,7 @@ def examine(kernel: Any, arch: int) -> tuple[str, list[str]]:
         "no wgmma": arch == 90
         and kernel.name in MATRIX_KERNELS
         and half
+        and "tensor<16x128xf32>" not in kernel.asm["ttir"]  # a wide head's tile is too short
         and "wgmma" not in kernel.asm["ptx"],
     }
     line = (
@@ -211,6 +221,7 @@ def main(
                 sequence_ops(torch.bfloat16, 2, 30, options=False)
                 width_ops(torch.bfloat16, 300, 512, 8, options=False)
                 block_forms(torch.bfloat16, 300, 384, 6, options=False)
+                wide_heads(torch.bfloat16)
             else:
                 every_configuration()
         for kernel in kernels.values():

@@ -29,7 +29,7 @@ LEADERS = 8  # of each frame's ids: those that a beam may write
 CTC_SHARE = 0.05  # of CTC's loss for a token, beside the bigram loss: it keeps the words in order
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """A batch's targets, in the ids that its softmax covers. The blank is the last of those."""
 
     words: Projection
@@ -61,7 +61,7 @@ class CTC(Architecture):
         return needed <= config.positions(len(source))
 
     def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
-        context, task = net.encode(source), _task(net, source, target, objective.softmax_pieces)
+        context, task = net.encode(source), task_of(net, source, target, objective.softmax_pieces)
         rows = net.packing(net.config.positions(context.lengths))
         inputs, counts = net.copier(context, rows), None
         if self.glances and objective.ratio is not None:
@@ -132,20 +132,20 @@ def decoded(
     return *ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD), path
 
 
-def _task(net: GLAT, source: Tensor, target: Tensor, common: Tensor | None) -> _Task:
+def task_of(net: GLAT, source: Tensor, target: Tensor, common: Tensor | None) -> Task:
     """Worked out where the ids are: on the CPU, that keeps a GPU from waiting."""
     device, (targets, lengths) = net.embedding.device, left_aligned(target)
     if common is None:
-        return _Task(net.projection(), None, send(targets, device), send(lengths, device))
+        return Task(net.projection(), None, send(targets, device), send(lengths, device))
     own = source.flatten(), target.flatten(), target.new_tensor([net.marker])
     ids = torch.cat([common.to(target.device), *own]).clamp(min=0).unique()
     targets = torch.where(targets < 0, PAD, torch.searchsorted(ids, targets))
     ids, targets, lengths = (send(part, device) for part in (ids, targets, lengths))
-    return _Task(net.projection().rows(ids), ids, targets, lengths)
+    return Task(net.projection().rows(ids), ids, targets, lengths)
 
 
 def _compare(
-    net: GLAT, rows: Packing, task: _Task, objective: Objective, hidden: Tensor
+    net: GLAT, rows: Packing, task: Task, objective: Objective, hidden: Tensor
 ) -> Comparison:
     """Against the likeliest path that writes the target."""
     weight, bias = net.vocabulary.with_blank(task.words)
@@ -162,7 +162,7 @@ def _compare(
     return Comparison(task.network_ids(guess), task.network_ids(path.labels), reveal, edits)
 
 
-def _loss(net: GLAT, hidden: Tensor, rows: Packing, task: _Task, objective: Objective) -> Tensor:
+def _loss(net: GLAT, hidden: Tensor, rows: Packing, task: Task, objective: Objective) -> Tensor:
     """A sum over the target tokens."""
     weight, bias = task.words
     if not objective.bigram and (weight.requires_grad or objective.label_smoothing):

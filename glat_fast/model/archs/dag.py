@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from glat_fast import ops
 from glat_fast.errors import UserError
 from glat_fast.model.archs.base import Architecture
-from glat_fast.model.archs.ctc import _Task, _task
+from glat_fast.model.archs.ctc import Task, task_of
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.found import Found
 from glat_fast.model.glancing import Comparison, glance
@@ -87,7 +87,7 @@ class DAG(Architecture):
     def loss(self, net: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         if objective.label_smoothing or objective.distance != "hamming":
             raise UserError("dag takes no label smoothing, and no distance but hamming")
-        context, words = net.encode(source), _task(net, source, target, objective.softmax_pieces)
+        context, words = net.encode(source), task_of(net, source, target, objective.softmax_pieces)
         task, rows = _marked(words), net.packing(net.config.positions(context.lengths))
         inputs, counts = net.copier(context, rows).to(net.embedding.dtype), None
         if objective.ratio is not None:
@@ -107,7 +107,7 @@ class DAG(Architecture):
         tokens, lengths = _walk(net, hidden, rows, source)
         if search.n_best is None:
             return Found(tokens, lengths)
-        task = _marked(_Task(net.projection(), None, tokens[:, : int(lengths.max())], lengths))
+        task = _marked(Task(net.projection(), None, tokens[:, : int(lengths.max())], lengths))
         graph = _graph(net, hidden, rows, task)
         losses = ops.dag_loss(*graph, rows.lengths, task.lengths, reduction="none")
         return Found(tokens, lengths, scores=-losses)
@@ -126,7 +126,7 @@ class _Comparer:
 
     path: Tensor  # [B, S, L]: does the vertex write the target?
 
-    def __init__(self, net: GLAT, rows: Packing, task: _Task) -> None:
+    def __init__(self, net: GLAT, rows: Packing, task: Task) -> None:
         self.net, self.rows, self.task = net, rows, task
 
     def __call__(self, hidden: Tensor) -> Comparison:
@@ -141,14 +141,14 @@ class _Comparer:
         return Comparison(task.network_ids(guess), task.network_ids(labels))
 
 
-def _marked(task: _Task) -> _Task:
+def _marked(task: Task) -> Task:
     """With the marker before and after each target, and as its padding."""
     targets = F.pad(task.targets, (1, 1), value=PAD)
     targets = targets.masked_fill(targets < 0, task.blank)
     return task._replace(targets=targets, lengths=task.lengths + 2)
 
 
-def _graph(net: GLAT, hidden: Tensor, rows: Packing, task: _Task) -> tuple[Tensor, Tensor]:
+def _graph(net: GLAT, hidden: Tensor, rows: Packing, task: Task) -> tuple[Tensor, Tensor]:
     """`ops.linear_gather`, but for real vertices alone, and with any marker's row apart."""
     (weight, bias), marker, backend = task.words, net.vocabulary.blank, choose(hidden.device)
     wanted = Wanted(task.targets, before(rows.lengths, rows.longest), -1)

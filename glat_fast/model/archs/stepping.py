@@ -30,6 +30,8 @@ class Steps(Generic[_Words]):
     own. So to drop or to reorder rows is to pick from those lists.
     """
 
+    _recording: Recording[_Words] | None
+
     def __init__(
         self, net: GLAT, source: Source, width: int, choose: Callable[[Tensor, Packing], _Words]
     ) -> None:
@@ -87,4 +89,4 @@ class Steps(Generic[_Words]):
         places = keys.offsets[owners, None] + torch.arange(keys.longest, device=device)
         spans = Spans(self._rows.offsets, keys.offsets, self._width, keys.longest)
         self._cross = Keys(places, keys.lengths[owners], spans)
-        self._recording: Recording[_Words] | None = None
+        self._recording = None

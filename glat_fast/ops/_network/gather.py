@@ -13,7 +13,7 @@ from glat_fast.ops._network.recording import activations
 
 def rows_at(table: Tensor, index: Tensor, scale: float = 1, added: Tensor | None = None) -> Tensor:
     """`scale * table[index] + added`. A negative index reads row 0."""
-    if _native(table):
+    if _native(table) and (added is None or added.dtype == table.dtype):
         return _gather(table, index[..., None], None, scale, added)
     rows = F.embedding(index.clamp(min=0), table)
     rows = rows if scale == 1 else scale * rows

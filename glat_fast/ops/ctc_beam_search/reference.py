@@ -71,8 +71,10 @@ def _search(
                     new[to][ending] = np.logaddexp(new[to][ending], score + log_prob)
                     if to not in priors:
                         priors[to] = prior.after(priors[words], token)
-        ranks = {words: np.logaddexp(*paths) + priors[words][0] for words, paths in new.items()}
+        ranks = {
+            words: np.logaddexp.reduce(paths) + priors[words][0] for words, paths in new.items()
+        }
         best = sorted(ranks, key=ranks.__getitem__, reverse=True)[:beam]
         kept = {words: new[words] for words in best if ranks[words] > -np.inf}
-    ended = [(np.logaddexp(*kept[w]) + prior.after(priors[w], None)[0], w) for w in kept]
+    ended = [(np.logaddexp.reduce(kept[w]) + prior.after(priors[w], None)[0], w) for w in kept]
     return sorted(ended, key=lambda pair: -pair[0])

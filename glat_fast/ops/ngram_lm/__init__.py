@@ -34,7 +34,11 @@ class NGramLM:
 
     @classmethod
     def estimate(
-        cls, sentences: Iterable[Sequence[int]], order: int = 4, *, max_ngrams: int | None = None
+        cls,
+        sentences: Iterable[Sequence[int] | np.ndarray],
+        order: int = 4,
+        *,
+        max_ngrams: int | None = None,
     ) -> "NGramLM":
         """Modified Kneser-Ney. Past `max_ngrams`, those that change the model least are dropped."""
         if not 1 <= check.integer("order", order) <= MAX_ORDER:

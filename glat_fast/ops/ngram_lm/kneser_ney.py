@@ -25,7 +25,7 @@ class _Order:
     worth: np.ndarray
 
 
-def estimate(sentences: Iterable[Sequence[int]], order: int, most: int | None) -> Trie:
+def estimate(sentences: Iterable[Sequence[int] | np.ndarray], order: int, most: int | None) -> Trie:
     by_id, text = _words(sentences)
     orders = _counted(text, order)
     lower = np.array([1 / (len(orders[0].words) - 1)])
@@ -42,7 +42,7 @@ def estimate(sentences: Iterable[Sequence[int]], order: int, most: int | None) -
     return _trie(by_id, orders, _least_worth(orders, most))
 
 
-def _words(sentences: Iterable[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
+def _words(sentences: Iterable[Sequence[int] | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each id's word, and the text as words with its starts and ends."""
     rows = [np.asarray(ids) for ids in sentences]
     if any(row.ndim != 1 or (row.size and row.dtype.kind not in "iu") for row in rows):
