@@ -9,6 +9,8 @@ from harness import assert_near, ids
 
 from glat_fast import GLAT, GLATConfig
 from glat_fast.errors import UserError
+from glat_fast.model.archs.dag import Links
+from glat_fast.model.packing import Packing
 from glat_fast.model.search import Search
 
 SHAPE = {"width": 16, "feed_forward": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 1}
@@ -61,3 +63,12 @@ def test_glancing_leaves_a_path_open():
     assert blind.revealed == 0 and shown.revealed > 0.5 and shown.loss.isfinite()
     with pytest.raises(UserError, match="no label smoothing"):
         net(SOURCES, target, label_smoothing=0.1)
+
+
+def test_what_lies_in_filler_rows_reaches_no_link():
+    config = GLATConfig(arch="dag", width=16, heads=2)
+    links, rows = Links(config), Packing.fitted(torch.tensor([5, 3]), 6, 12)
+    hidden = torch.randn(12, 16)
+    wanted = links(hidden, rows)
+    hidden[8:] = torch.nan
+    assert torch.equal(links(hidden, rows)[1, :2, :1], wanted[1, :2, :1])

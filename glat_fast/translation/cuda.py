@@ -1,5 +1,6 @@
 """CUDA's streams, graphs and pinned memory, as translation uses them."""
 
+import gc
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -57,7 +58,12 @@ class CudaQueue:
     @contextmanager
     def current(self) -> Iterator[None]:
         """The block in which to upload, compute and download. It takes one thread at a time."""
-        with self._lock, torch.cuda.device(self._device), torch.cuda.stream(self._compute):
+        with (
+            self._lock,
+            torch.cuda.device(self._device),
+            torch.cuda.stream(self._compute),
+            torch.autocast("cuda", enabled=False),  # a graph would outlive the weights that it cast
+        ):
             yield
 
     def upload(self, host: Tensor) -> Tensor:
@@ -90,6 +96,7 @@ class CudaQueue:
         # A capture that fails leaves its stream current: the outer block puts ours back.
         with (
             _capturing,
+            _no_collection(),
             torch.cuda.stream(self._compute),
             torch.cuda.graph(graph, pool, self._capture, "thread_local"),
         ):
@@ -116,3 +123,15 @@ class CudaQueue:
             with _capturing:
                 torch.cuda.empty_cache()
         return held
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """To free a dead translator's graph would spoil the capture in hand."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

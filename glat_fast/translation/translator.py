@@ -181,7 +181,8 @@ def _built(origin: Origin, kind: type[Translator] = Translator) -> Translator:
 def _runner(model: GLAT, **options: Any) -> Runner:
     search, device = model.settled(Search(**options)), model.embedding.device
     one_pass = model.architecture.one_pass and search.lengths == 1 and search.n_best is None
-    if one_pass and device.type == "cuda" and choose(device) == "triton":
+    graphs = device.type == "cuda" and os.environ.get("GLAT_FAST_GRAPHS") != "0"
+    if one_pass and graphs and choose(device) == "triton":
         return GraphRunner(model, search, queue_of(device))
     return Runner(model, search)
 

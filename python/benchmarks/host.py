@@ -7,7 +7,6 @@ It also runs against the first release, from that one's environment. `py-spy` sa
 
 import logging
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -28,8 +27,8 @@ def _echo(self: GLAT, source: torch.Tensor, *search: Any, **options: Any) -> Any
     return source, (source >= 0).sum(1)
 
 
-def main(text: Path, model: str | None = None, plain: bool = False) -> None:
-    """With --plain, there is no splitting and no protection."""
+def main(text: Path, model: str | None = None, plain: bool = False, limit: int = 6) -> None:
+    """With --plain, there is no splitting and no protection. The job must end in --limit seconds."""
     torch.set_num_threads(1)
     setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
     logging.disable()
@@ -40,12 +39,14 @@ def main(text: Path, model: str | None = None, plain: bool = False) -> None:
     with tempfile.NamedTemporaryFile("r") as samples:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += ["-f", "raw", "-r", str(RATE), "-o", samples.name, "-p", str(os.getpid())]
+        spy += ["-d", str(limit)]
         with subprocess.Popen(spy, stdout=subprocess.DEVNULL) as sampler:
             time.sleep(0.5)
             start = time.process_time()
             translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, **options)
             seconds = time.process_time() - start
-            sampler.send_signal(signal.SIGINT)
+            if sampler.poll() is not None:
+                sys.exit("py-spy ended before the job did: raise --limit")
         locked = sum(int(stack.rpartition(" ")[2]) for stack in samples) / RATE
     words = sum(len(line.split()) for line in lines)
     print(f"{1e9 * seconds / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")

@@ -58,7 +58,7 @@ class Links(nn.Module):
         bias = F.embedding(steps.clamp(0, REACH - 1), self.step_bias.T).permute(2, 0, 1)
         past = ~before(rows.lengths, rows.longest)[:, None, None]
         scores = ((queries * self.size**-0.5) @ keys.mT).float()
-        scores = scores.add_(bias.masked_fill(steps < 0, _CLOSED)).add_(past * _CLOSED)
+        scores = scores.add_(bias.masked_fill(steps < 0, _CLOSED)).masked_fill_(past, _CLOSED)
         links = (scores.softmax(3) * gates.float().softmax(1)).sum(1).clamp(min=LEAST_LINK).log()
         ends = (vertex[:, None] + vertex[1:]).clamp(max=rows.longest - 1)
         return links.gather(2, ends.expand(len(links), -1, -1))
