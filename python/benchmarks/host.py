@@ -24,11 +24,11 @@ GPU_WINDOW_LINES, GPU_BATCH_TOKENS = 32768, 65536
 
 
 def _echo(self: GLAT, source: torch.Tensor, *search: Any, **options: Any) -> Any:
-    return source, (source >= 0).sum(1)
+    return source, (source >= 0).sum(1), *[None] * (3 if hasattr(GLAT, "search") else 0)
 
 
 def main(text: Path, model: str | None = None, plain: bool = False, limit: int = 6) -> None:
-    """With --plain, there is no splitting and no protection. The job must end in --limit seconds."""
+    """With --plain, nothing is split or protected. The job must end in --limit seconds."""
     torch.set_num_threads(1)
     setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
     logging.disable()
