@@ -75,8 +75,10 @@ _PATTERNS = {
     ],
 }
 _ESCAPED_BREAK = r"(?:\\[nrt])++"  # as in a string of source code; a Windows path is found first
+_PLAIN_WORDS = r"""(?<![^ ])(?:[A-Za-z0-9,'"’]{1,99}+[.:]?(?: |$))++"""
 _FIND = regex.compile(
-    "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
+    f"{_PLAIN_WORDS}|"  # stepped over at once: no span begins in one
+    + "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
     + f"|(?P<BREAK>{_ESCAPED_BREAK})"
 )
 # Every match of _FIND holds one of these or a long run, and a plain sentence neither.
@@ -98,7 +100,8 @@ def find(text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]]) -> list
         if match[0]
     ]
     if _SUSPECT.search(text) or _LONG_RUN.match(text):
-        spans += [Span(m.start(), m.end(), Kind[str(m.lastgroup)]) for m in _FIND.finditer(text)]
+        found = (match for match in _FIND.finditer(text) if match.lastgroup)
+        spans += [Span(match.start(), match.end(), Kind[match.lastgroup]) for match in found]
     merged = _merged(spans)
     if not (unspelt := alphabet.unspelt(text)):
         return merged

@@ -1,6 +1,6 @@
 """What translating costs the host: the model is replaced by one that gives its source back.
 
-python python/benchmarks/host.py english.txt --model DIR
+python python/benchmarks/host.py newstest2014.en --model DIR
 
 It also runs against the first release, from that one's environment. `py-spy` samples the GIL.
 """
@@ -19,6 +19,7 @@ import typer
 
 from glat_fast import GLAT, Translator
 
+ROUNDS = 15  # each with a new translator, which has seen none of the words
 RATE = 500  # samples a second
 GPU_WINDOW_LINES, GPU_BATCH_TOKENS = 32768, 65536
 
@@ -33,7 +34,7 @@ def main(text: Path, model: str | None = None, plain: bool = False, limit: int =
     setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
     logging.disable()
     lines = text.read_text("utf-8").split("\n")
-    translator = Translator.load(model, "cpu", "fp32")
+    translators = [Translator.load(model, "cpu", "fp32") for _ in range(ROUNDS)]
     sys.modules["glat_fast.translation.windows"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]
     options: dict[str, Any] = {"split": False, "protect": False} if plain else {}
     with tempfile.NamedTemporaryFile("r") as samples:
@@ -43,12 +44,13 @@ def main(text: Path, model: str | None = None, plain: bool = False, limit: int =
         with subprocess.Popen(spy, stdout=subprocess.DEVNULL) as sampler:
             time.sleep(0.5)
             start = time.process_time()
-            translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, **options)
+            for translator in translators:
+                translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, **options)
             seconds = time.process_time() - start
             if sampler.poll() is not None:
                 sys.exit("py-spy ended before the job did: raise --limit")
         locked = sum(int(stack.rpartition(" ")[2]) for stack in samples) / RATE
-    words = sum(len(line.split()) for line in lines)
+    words = ROUNDS * sum(len(line.split()) for line in lines)
     print(f"{1e9 * seconds / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")
 
 

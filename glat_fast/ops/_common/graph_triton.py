@@ -9,7 +9,7 @@ import triton.language as tl
 
 from glat_fast.ops._common.triton import INF, OPTIONS
 
-LAUNCH = {"ROWS": 64, "STEPS": 64, "num_warps": 8, **OPTIONS}
+LAUNCH = {"ROWS": 64, "STEPS": 64, "num_warps": 8, "maxnreg": 255, **OPTIONS}
 UNSPECIALISED = ["max_targets", "vertices", "steps"]
 
 
