@@ -26,10 +26,10 @@ class Counter(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-def network(**fields):
+def network(noise=0.05, **fields):
     model = GLAT(GLATConfig(**SHAPE, **fields)).eval().requires_grad_(False)
     for weight in model.parameters():
-        weight += 0.05 * torch.randn_like(weight)
+        weight += noise * torch.randn_like(weight)
     if model.config.shortlist:
         model.vocabulary.candidates.random_(-50, 50)
     int8.quantise(model)
@@ -63,7 +63,7 @@ def test_a_replay_on_other_words_equals_the_network(fields, search):
 @pytest.mark.parametrize("fields", [{"shortlist": 9}, {"form": T5}, {"form": MARIAN}])
 @pytest.mark.parametrize("beam", [1, 3])
 def test_replayed_steps_equal_the_network(fields, beam, monkeypatch):
-    model, source = network(arch="at", **fields), torch.randint(50, (4, 7))
+    model, source = network(0.3, arch="at", **fields), torch.randint(50, (4, 7))
     source[1, 2:] = source[2, 5:] = -100
     replayed = model.translate(source, beam=beam)
     monkeypatch.setattr("glat_fast.model.archs.stepping.MAX_RECORDED_ROWS", 0)

@@ -48,6 +48,10 @@ def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     del saved["tokenizer"]
     saved.pop("target_tokenizer", None)
     saved.pop("generator/cpu", None)  # format 1's; seeds now follow from the step
+    fixed = [key for key, x in saved.items() if key.startswith("lm/") or not x.is_floating_point()]
+    carried = {key: saved.pop(key) for key in fixed}  # a language model and a shortlist
     torch.testing.assert_close(trainer.learner.state(), saved, rtol=0, atol=0)
     assert trainer.train(lambda done: None) and run.position.step == 702
+    later = safetensors.torch.load_file(out / "checkpoint.safetensors")
+    assert all(torch.equal(later[key], tensor) for key, tensor in carried.items())
     assert correct(out) >= 95

@@ -75,7 +75,7 @@ def test_our_teacher_resumes(glat, distill, models, tmp_path, monkeypatch, arch,
 def test_a_hugging_face_teacher(glat, distill, t5, tmp_path):
     (folder, greedy), seen = t5, []
     for prefix, flags in (("say", ()), ("shout", ("--prefix", "shout"))):
-        glat(*distill, folder, "--beam", 1, "--batch-tokens", 1, *flags)
+        glat(*distill, folder, "--beam", 1, "--batch-tokens", 1, "--no-protect", *flags)
         assert lines(tmp_path) == [greedy(prefix, line) for line in ENGLISH]
         seen.append(lines(tmp_path))
     assert seen[0] != seen[1]
