@@ -13,7 +13,7 @@ from glat_fast.documents.alphabet import Alphabet
 _LETTERS = string.ascii_letters + "".join(filter(str.isalpha, map(chr, range(0xC0, 0x17F))))
 _HARMLESS = string.digits + ",'\"()’‘“”–—£€"
 _SIGNS = {  # and what must hold after one
-    "-": "(?!-)",
+    "-": r"(?!-|\d\d-\d)",
     ".": "(?=[A-Z0-9])",
     ":": r"(?: |(?<=\d:)\d)",
     ";": " ",

@@ -57,6 +57,7 @@ _PATTERNS = {
         r"%(?:\(\w++\)|\d++\$)[-+#0]*+\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]|%[A-Z_]{2,}+%|(?<!\d)%\d(?![\w.])",
         r"(?<![\w-])--[a-z][\w-]*+(?:=[\w/-]++)?|(?<![\w&])#\p{L}\w*+",
         r"(?<!\w)(?=\w*[^\W_]_++[^\W_])\w++(?:\(\))?",  # a name in snake_case
+        r"(?<![\w-])\d{4}-\d\d-\d\d(?:T[\d:.]*\dZ?)?(?![\w-])",  # a date, whose order matters
         r"(?<![!-~])[!-~]{200,}+",  # no word is so long
     ],
     Kind.FIELD: [
@@ -83,7 +84,7 @@ _FIND = regex.compile(
 )
 # Every match of _FIND holds one of these or a long run, and a plain sentence neither.
 _SUSPECT = re.compile(
-    r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]"""
+    r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]|-\d\d-\d"""
     r"""|:(?<=(?i:mailto):)"""
 )
 _LONG_RUN = re.compile("(?:.{100})*?[!-~]{100}", re.DOTALL)  # as one of 200 must have

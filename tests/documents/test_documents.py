@@ -256,3 +256,7 @@ def test_a_sentence_is_kept_if_the_model_writes_no_word(written):
 
 def test_the_end_of_a_number_is_not_written_twice():
     assert through(lambda _: "Nur 24.9.,9 mal", ["Only 24.9 times"]) == ["Nur 24.9 mal"]
+
+
+def test_a_date_keeps_its_order():
+    assert shown("Paid on 2024-03-05.") == ["Paid on X1."]
