@@ -57,12 +57,14 @@ def test_a_ctc_score_sums_the_paths_of_its_text(model):
         assert greedy == pytest.approx(frames.amax(1).sum().item(), abs=1e-4)
 
 
-def test_an_autoregressive_score_is_that_of_its_words(models):
-    translator, net = Translator.load(models["at"], "cpu", "fp32"), GLAT.load(models["at"])
+@pytest.mark.parametrize(("precision", "slack"), [("fp32", 1e-3), ("int8", 0.3)])
+def test_an_autoregressive_score_is_that_of_its_words(models, precision, slack):
+    translator = Translator.load(models["at"], "cpu", precision)
+    net = translator.model
     for text, score in translator.hypotheses(ENGLISH[:1], 3)[0]:
         target = ids_of(net, text)
         mean = autoregressive.score(net, ids_of(net, ENGLISH[0]), target).item()
-        assert score == pytest.approx(mean * (target.numel() + 1), abs=1e-3)
+        assert score == pytest.approx(mean * (target.numel() + 1), abs=slack)
 
 
 def test_a_line_has_the_best_sums_of_its_sentences(model):

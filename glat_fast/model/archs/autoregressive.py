@@ -59,9 +59,15 @@ def teacher_forced(net: GLAT, source: Tensor, target: Tensor) -> tuple[Tensor, T
 
 def score(net: GLAT, source: Tensor, candidates: Tensor) -> Tensor:
     """The mean log-probability of each candidate's tokens. Each source has as many, in a row."""
-    (hidden, labels, rows), (weight, bias) = teacher_forced(net, source, candidates), _words(net)
-    losses = ops.linear_cross_entropy(hidden, weight, labels, bias=bias, reduction="none")
-    return -rows.pad(losses).sum(1) / rows.lengths
+    (hidden, labels, rows), words = teacher_forced(net, source, candidates), _words(net)
+    if net.quantised:  # the best word's log-probability, and the label's distance from that word
+        top, best = (x[:, 0] for x in net.leaders(hidden, rows, None, 1))
+        log_probs = top + words.logit(hidden, labels) - words.logit(hidden, best)
+    else:
+        log_probs = -ops.linear_cross_entropy(
+            hidden, words.weight, labels, bias=words.bias, reduction="none"
+        )
+    return rows.pad(log_probs).sum(1) / rows.lengths
 
 
 def _words(net: GLAT) -> Projection:
