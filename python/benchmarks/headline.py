@@ -70,7 +70,8 @@ class Ours:
 
 
 def _quality(output: list[str], references: list[str]) -> dict[str, float]:
-    bleu = json.loads(BLEU().corpus_score(output, [references], 1000).format(2, is_json=True))
+    score = (metric := BLEU()).corpus_score(output, [references], n_bootstrap=1000)
+    bleu = json.loads(score.format(2, signature=str(metric.get_signature()), is_json=True))
     chrf = CHRF().corpus_score(output, [references]).score
     return {"bleu": bleu["score"], "interval": bleu.get("confidence_var", 0), "chrf": chrf}
 
