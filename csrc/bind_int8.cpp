@@ -39,8 +39,8 @@ void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, i
 }
 
 void int8_words(py::handle hidden, py::handle words, py::handle grids, py::handle bias,
-                py::handle common, py::handle candidates, py::handle source, py::handle offsets,
-                py::handle index, py::handle log_probs) {
+                py::handle balance, py::handle common, py::handle candidates, py::handle source,
+                py::handle offsets, py::handle index, py::handle log_probs) {
   const Tensor x(hidden, "hidden", {kAny, kAny});
   const int64_t frames = x.size(0), width = x.size(1);
   const Tensor bytes(words, "words", {kAny, whole_strips(width)}),
@@ -68,6 +68,7 @@ void int8_words(py::handle hidden, py::handle words, py::handle grids, py::handl
                                 lows,
                                 lows + vocab,
                                 Tensor(bias, "bias", {vocab}).floats(),
+                                Tensor(balance, "balance", {width}).floats(),
                                 open ? open.size(0) : vocab,
                                 open.ids(),
                                 sentences,

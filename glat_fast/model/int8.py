@@ -21,6 +21,11 @@ from glat_fast.ops._network.recording import activations
 def quantise(model: GLAT) -> None:
     """In place, for a model on the CPU in fp32. Afterwards it can only translate."""
     decoder, shared = model.decoder, _Buffer()
+    # T5's last norm has a few gains that dwarf the rest.
+    gain = decoder.get_parameter(f"feed.{len(decoder.feed) - 1}.norm.gain")
+    words = _Vocabulary(
+        model.vocabulary, model.embedding, gain if model.config.form.norm == "rms" else None
+    )
     _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, shared)
     _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, shared)
     for index, (cross, memory) in enumerate(zip(decoder.cross, decoder.recall, strict=True)):
@@ -28,7 +33,7 @@ def quantise(model: GLAT) -> None:
         decoder.recall[index] = _Projection(memory, _Buffer())
     if model.config.copy == "projected":
         model.copier.add_module("project", _Projection(model.copier.project, shared))
-    model.add_module("vocabulary", _Vocabulary(model.vocabulary, model.embedding))
+    model.add_module("vocabulary", words)
     model.quantised = True
 
 
@@ -107,12 +112,12 @@ class _FeedForward(nn.Module):
 
 
 class _Vocabulary(nn.Module):
-    def __init__(self, exact: Vocabulary, embedding: Tensor) -> None:
+    def __init__(self, exact: Vocabulary, embedding: Tensor, gain: Tensor | None) -> None:
         super().__init__()
         self.exact, self.size, self.bans = exact, exact.size, exact.bans
         self.projection, self.blank = exact.projection, exact.blank
         words = exact.with_blank(exact.projection(embedding, searching=True))
-        self.words = pack_words(*words.rows(slice(exact.size)))
+        self.words = pack_words(*words.rows(slice(exact.size)), gain)
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         return int8.argmax(hidden, self.words, self._shortlist(rows, source))

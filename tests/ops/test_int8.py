@@ -189,3 +189,14 @@ def test_ids_outside_the_vocabulary_are_never_read():
     assert _int8.argmax(hidden, words, wild).tolist() == [2, 2, 2]
     with pytest.raises(ValueError, match="common"):
         _int8.argmax(hidden, words, wild._replace(common=ids([5])))
+
+
+def test_a_few_large_channels_are_shared_with_the_words(int8):
+    gain = torch.ones(100).index_fill(0, ids([3, 99]), 40)
+    hidden, weight = torch.randn(50, 100) * gain, torch.randn(300, 100) / gain / 4
+    truth = (hidden @ weight.T).log_softmax(1)
+    errors = []
+    for words in (pack_words(weight), pack_words(weight, gain=gain)):
+        log_probs, leaders = _int8.topk(hidden, words, 4)
+        errors.append((log_probs - truth.gather(1, leaders)).abs().mean())
+    assert errors[1] < min(0.05, errors[0] / 4)

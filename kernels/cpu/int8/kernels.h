@@ -45,6 +45,7 @@ struct Int8Words {
   const uint8_t* words;       // [vocab, width], padded
   const float *lows, *steps;  // [vocab]
   const float* bias;          // [vocab], optional; may hold -inf
+  const float* balance;       // [width], optional: multiplies a frame before it is rounded
   int64_t count;              // of the words that are open to every frame
   const int64_t* common;      // [count], distinct; optional: else the first ids
   // Each piece of a sentence opens its candidates to that sentence's frames. A piece or a candidate

@@ -13,7 +13,7 @@ constexpr int64_t kBlockWords = 240;
 class Search {
  public:
   static int64_t member_floats(const Int8Words& a) {
-    return Tally::floats(in_strips(a.frames), a.k) + (a.sentences ? in_strips(a.vocab / 4 + 1) : 0);
+    return Tally::floats(in_strips(a.frames), a.k) + in_strips(max(a.width, a.vocab / 4 + 1));
   }
   static int64_t floats(const Int8Words& a, int threads) {
     return in_strips(a.frames) * (2 + in_strips(a.width) / 4) + threads * member_floats(a);
@@ -30,7 +30,8 @@ class Search {
   void run(ThreadTeam team) const {
     const Tally tally = tally_of(team.member);
     tally.clear();
-    for (int64_t s = team.begin(frames_ / kStrip); s < team.end(frames_ / kStrip); ++s) pack(s);
+    for (int64_t s = team.begin(frames_ / kStrip); s < team.end(frames_ / kStrip); ++s)
+      pack(s, spare_of(team.member));
     team.meet();
 
     search_own(team, tally);
@@ -51,15 +52,22 @@ class Search {
 
  private:
   float* memory_of(int member) const { return members_ + member * member_floats(a_); }
+  float* spare_of(int member) const { return memory_of(member) + Tally::floats(frames_, a_.k); }
   Tally tally_of(int member) const { return {memory_of(member), frames_, a_.k, !!a_.log_probs}; }
 
-  void pack(int64_t strip) const {
+  void pack(int64_t strip, float* spare) const {
     int8_t* to = strips_ + strip * kStrip * depth_;
     __builtin_memset(to, 0, kStrip * depth_);
     fill(sums_ + strip * kStrip, kStrip, 0);
     fill(scales_ + strip * kStrip, kStrip, 0);
     for (int64_t f = strip * kStrip; f < min(a_.frames, (strip + 1) * kStrip); ++f, to += 4) {
       const float* row = a_.hidden + f * a_.width;
+      if (a_.balance) {
+        each_vector(a_.width, [&](int64_t i, int n) {
+          store(spare + i, load(row + i, n) * load(a_.balance + i, n), n);
+        });
+        row = spare;
+      }
       scales_[f] = signed_scale<kActivationBits>(row, a_.width);
       sums_[f] = to_column(row, a_.width, 1 / scales_[f], to);
       // The scale is positive, so by itself it cannot change the best word: it would only round.
@@ -82,7 +90,7 @@ class Search {
   void search_own(ThreadTeam team, const Tally& tally) const {
     enum : uint8_t { kClosed, kOwn, kCommon };
     if (team.begin(a_.sentences) == team.end(a_.sentences) || !a_.common) return;
-    auto* seen = reinterpret_cast<uint8_t*>(memory_of(team.member) + Tally::floats(frames_, a_.k));
+    auto* seen = reinterpret_cast<uint8_t*>(spare_of(team.member));
     __builtin_memset(seen, kClosed, a_.vocab);
     for (int64_t i = 0; i < a_.count; ++i) seen[a_.common[i]] = kCommon;
     for (int64_t s = team.begin(a_.sentences); s < team.end(a_.sentences); ++s) {

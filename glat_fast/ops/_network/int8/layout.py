@@ -16,6 +16,7 @@ class Words(NamedTuple):
     rows: Tensor  # [V, D], padded
     grids: Tensor  # [2, V]: each word's low and step
     bias: Tensor | None = None  # [V]
+    balance: Tensor | None = None  # [D]: multiplies a frame, and has divided the rows
 
 
 class Shortlist(NamedTuple):

@@ -79,6 +79,7 @@ def int8_words(
     words: Tensor,
     grids: Tensor,
     bias: Tensor | None,
+    balance: Tensor | None,
     common: Tensor | None,
     candidates: Tensor,
     source: Tensor,
@@ -86,7 +87,7 @@ def int8_words(
     index: Tensor,
     log_probs: Tensor | None,
 ) -> None:
-    logits = scores(hidden, Words(words, grids, bias))
+    logits = scores(hidden, Words(words, grids, bias, balance))
     if common is not None:
         closed = torch.ones_like(logits, dtype=torch.bool).index_fill_(1, common, False)
         for pieces, begin, end in zip(source, offsets, offsets[1:], strict=False):
@@ -102,6 +103,7 @@ def int8_words(
 
 def scores(hidden: Tensor, words: Words) -> Tensor:
     """The logits."""
+    hidden = hidden if words.balance is None else hidden * words.balance
     levels, scale = signed(hidden, _C.activation_bits())
     low, step = words.grids
     sums = levels.double() @ words.rows[:, : hidden.shape[1]].double().T
