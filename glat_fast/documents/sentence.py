@@ -74,9 +74,8 @@ class Guarded(Sentence):
                 edits.apply(output, blanks),
             )
         if _DIGIT.search(source):
-            output = edits.apply(
-                output, numbers.repairs(source, output, _placer(source, output, align))
-            )
+            place = _placer(source, output, align, for_numbers=True)
+            output = edits.apply(output, numbers.repairs(source, output, place))
         if not spans:
             return output
         return "".join(map(operator.add, output.split(_SPAN), [*spans, ""]))
@@ -87,12 +86,17 @@ class Guarded(Sentence):
         return not any(map(str.isalpha, _blanked(output, traces)))
 
 
-def _placer(source: str, output: str, align: Align | None) -> edits.Place:
+def _placer(
+    source: str, output: str, align: Align | None, for_numbers: bool = False
+) -> edits.Place:
+    """A number is kept from the side of another, where 340 305 would read as one."""
     gaps: list[int] = []
 
     def place(at: int) -> int:
         if not gaps:
-            gaps.extend(match.start() for match in _GAP.finditer(output))
+            every = [match.start() for match in _GAP.finditer(output)]
+            apart = [gap for gap in every if not _DIGIT.search(output, max(0, gap - 1), gap + 2)]
+            gaps.extend(apart if for_numbers and apart else every)
         about = align(at) if align else at * len(output) // max(1, len(source))
         after = bisect.bisect_left(gaps, about)
         return min(gaps[max(0, after - 1) : after + 1], key=lambda gap: abs(gap - about))

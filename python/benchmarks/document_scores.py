@@ -37,7 +37,7 @@ def _bleu(output: list[str], references: list[str], caseless: bool = False) -> f
 
 def _numbers(line: str) -> Counter[str]:
     """The digits of each, read apart from the code under test."""
-    found = re.findall(r"\d+(?:[.,:]\d+|\s\d{3}\b)*", line)
+    found = re.findall(r"(?:(?<!\w)\d{1,3}(?:\s\d{3}\b)+|\d+)(?:[.,:]\d+)*", line)
     return Counter(re.sub(r"\D", "", number) for number in found)
 
 
@@ -101,7 +101,10 @@ def main(
     own = _own_seconds(translator, lines, [written[sentence] for sentence in shown])
     print(f"\nThe package itself takes {own:.2f} s: {own / seconds[0]:.1%} of the job without it.")
     for name, unit in GROWING.items():
-        short, long = (_own_seconds(translator, [unit * count], []) for count in (1000, 10_000))
+        short, long = (
+            min(_own_seconds(translator, [unit * count], []) for _ in range(3))
+            for count in (1000, 10_000)
+        )
         print(f"Ten times the {name} in a line: {long / short:.1f} times the time")
 
 

@@ -260,3 +260,8 @@ def test_the_end_of_a_number_is_not_written_twice():
 
 def test_a_date_keeps_its_order():
     assert shown("Paid on 2024-03-05.") == ["Paid on X1."]
+
+
+def test_a_lost_number_is_not_put_beside_another():
+    (output,) = through(lambda _: "von 305 auf", ["from 340 to 305"])
+    assert sorted(re.findall(r"\d[\d ]*\d", output)) == ["305", "340"]
