@@ -1,7 +1,7 @@
 """Times our `base` beside t5-small in tuned CTranslate2, from text to text.
 
     pip install -e '.[compare]'
-    python python/benchmarks/compare.py newstest2014.en newstest2014.de --plot docs/comparison.svg
+    python python/benchmarks/compare.py newstest2014.en newstest2014.de
 
 The two are of equal size, not of equal quality: our weights are untrained.
 """
