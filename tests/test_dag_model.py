@@ -1,4 +1,4 @@
-"""The dag architecture. tests/commands/test_dag.py takes it through the commands."""
+"""The dag architecture. tests/commands/test_dag_commands.py takes it through the commands."""
 
 import itertools
 from dataclasses import replace
