@@ -50,8 +50,10 @@ def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     saved.pop("generator/cpu", None)  # format 1's; seeds now follow from the step
     fixed = [key for key, x in saved.items() if key.startswith("lm/") or not x.is_floating_point()]
     carried = {key: saved.pop(key) for key in fixed}  # a language model and a shortlist
+    if (newer := path / "lm.safetensors").exists():  # `lm` was run after the checkpoint was saved
+        carried |= {f"lm/{key}": x for key, x in safetensors.torch.load_file(newer).items()}
     torch.testing.assert_close(trainer.learner.state(), saved, rtol=0, atol=0)
     assert trainer.train(lambda done: None) and run.position.step == 702
     later = safetensors.torch.load_file(out / "checkpoint.safetensors")
-    assert all(torch.equal(later[key], tensor) for key, tensor in carried.items())
+    torch.testing.assert_close({key: later[key] for key in carried}, carried, rtol=0, atol=0)
     assert correct(out) >= 95
