@@ -1,5 +1,7 @@
 """One sentence in one native call: it must give what the network gives, in every form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,12 @@ def network(noise=0.05, **fields):
         {},
         {"copy": "soft", "upsampling": 1.5, "shortlist": 9},
         {"copy": "projected", "form": STUDENT, "prefix": (3, 4), "end_id": 1, "shortlist": 9},
+        {
+            "copy": "projected",
+            "form": replace(STUDENT, turns=3),
+            "upsampling": 3,
+            "max_positions": 400,
+        },
         {"form": MARIAN},
     ],
 )

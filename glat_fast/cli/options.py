@@ -102,8 +102,12 @@ Rate = Annotated[
     float | None,
     Option(metavar="X", help="The peak learning rate; for pretrained weights, over their size."),
 ]
+Optimizer = Annotated[
+    str | None,
+    Option(metavar="adam|soap", help="soap gains more in a longer step. [default: adam]"),
+]
 Upsampling = Annotated[
-    float | None, Option(metavar="X", help="CTC's frames for each source token, from 1 to 2.")
+    float | None, Option(metavar="X", help="CTC's frames for each source token, from 1 to 3.")
 ]
 ShortlistSize = Annotated[
     int | None,

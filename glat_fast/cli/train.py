@@ -140,6 +140,7 @@ def train(
         int | None,
         Option(min=1, max=4096, metavar="N", help="Batches in a step, on each rank. [default: 1]"),
     ] = None,
+    optimizer: options.Optimizer = None,
     lr: options.Rate = None,
     schedule: Annotated[
         str | None, Option(metavar="|".join(SCHEDULES), help="How the learning rate moves.")

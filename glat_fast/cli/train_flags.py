@@ -18,7 +18,7 @@ _DISPLACES = {
     "minutes": ("steps",),
     "vocab_size": ("tokenizer",),
     "tokenizer": ("vocab_size",),
-    "init": ("arch", "preset", "vocab_size", "tokenizer", *NETWORK),
+    "init": ("arch", "preset", "vocab_size", "tokenizer", "max_positions", *NETWORK),
 }
 
 

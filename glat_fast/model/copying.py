@@ -17,8 +17,8 @@ class Copier(nn.Module):
     """The prefix is never copied, and the source's end only into frames.
 
     "projected" is for a pretrained decoder, which expects an embedding and not an encoder's state:
-    it maps the normalised state, and adds one vector to a token's first position and another to its
-    later ones.
+    it maps the normalised state, and adds a vector for the position's turn among those of its
+    token: first, second, and so on. The last vector serves all later ones.
     """
 
     plain_norm: Tensor
@@ -28,7 +28,7 @@ class Copier(nn.Module):
         self.kind, self.copies_end = config.copy, config.ctc
         if self.kind == "projected":
             self.project = nn.Linear(config.width, config.width, bias=False)
-            self.turns = nn.Parameter(torch.zeros(2, config.width))
+            self.turns = nn.Parameter(torch.zeros(config.form.turns, config.width))
             terms = torch.arange(2.0)[:, None].repeat(1, config.width)
             self.register_buffer("plain_norm", terms, persistent=False)
 
@@ -42,8 +42,10 @@ class Copier(nn.Module):
             return rows_at(source.encoded, first + origins)
         zeros, ones = self.plain_norm
         _, normed = add_norm(source.encoded, None, zeros, ones, zeros, 0, False, 1e-6)
-        turns = rows_at(self.turns, F.pad(origins.diff() == 0, (1, 0)).long())
-        return rows_at(self.project(normed), first + origins, added=turns)
+        turns = F.pad(origins.diff() == 0, (1, 0)).long()
+        if len(self.turns) == 3:
+            turns = turns * (1 + F.pad(turns[:, :-1], (1, 0)))
+        return rows_at(self.project(normed), first + origins, added=rows_at(self.turns, turns))
 
     def origins(self, source: Source, target: Packing) -> Tensor:
         """[B, longest]: the source token that each position is nearest to."""

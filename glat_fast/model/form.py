@@ -25,6 +25,7 @@ class LayerForm:
     relative_reach: int = 0
     # Cross-attention does likewise, by the distance from the token that a position was copied from.
     source_reach: int = 0
+    turns: int = 2  # how many of a token's positions the "projected" copy tells apart
 
     embedding_scale: float | None = None  # by default the square root of the width
     attention_scale: float | None = None  # by default 1 over that of a head's width
@@ -40,6 +41,8 @@ class LayerForm:
         for name in ("relative_reach", "source_reach"):
             if not (isinstance(value := getattr(self, name), int) and 0 <= value <= 4096):
                 raise UserError(f"{name} must be an integer from 0 to 4096, not {value!r}")
+        if self.turns not in (2, 3) or not isinstance(self.turns, int):
+            raise UserError(f"turns must be 2 or 3, not {self.turns!r}")
         for name in ("epsilon", "head_width", "embedding_scale", "attention_scale", "output_scale"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise UserError(f"{name} must be positive, not {value!r}")

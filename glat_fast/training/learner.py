@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from glat_fast.errors import UserError
 from glat_fast.model.network import GLAT
 from glat_fast.model.objective import Objective, Sums
+from glat_fast.training import soap
 from glat_fast.training.freezing import freeze
 from glat_fast.training.ranks import Ranks
 from glat_fast.training.settings import MAX_GRADIENT_NORM, WEIGHT_DECAY
@@ -52,6 +54,7 @@ class Learner:
         *,
         weight_decay: float = WEIGHT_DECAY,
         clip_norm: float | None = None,
+        optimizer: str = "adam",
     ) -> None:
         """`model` is in fp32 on the CPU, and is moved and converted in place."""
         self._ranks, device, self._half = ranks, ranks.device, dtype != torch.float32
@@ -67,9 +70,20 @@ class Learner:
         if self._half:
             for master in self._masters:
                 master.grad = torch.empty_like(master)
-        # Pretrained weights each have a rate of their own.
-        self._units = tuning.units
-        groups = [{"params": [self._weights[k]], "unit": unit} for k, unit in self._units.items()]
+        self._turned, self._units = {}, tuning.units  # pretrained weights each have their own rate
+        if optimizer == "soap":
+            linear = (f"{k}.weight" for k, x in model.named_modules() if isinstance(x, nn.Linear))
+            products = torch.float32 if dtype == torch.float16 else dtype
+            self._turned = {
+                k: soap.Turned(self._weights[k], products) for k in linear if k in trained
+            }
+            self._units = self._units or dict.fromkeys(trained, 1.0)
+        self._stepped = self._weights | {k: turned.change for k, turned in self._turned.items()}
+        groups = [
+            {"params": [self._stepped[k]], "unit": unit}
+            | ({"eps": soap.EPSILON} if k in self._turned else {})
+            for k, unit in self._units.items()
+        ]
         self._adam = torch.optim.AdamW(
             groups or [{"params": self._masters, "unit": 1.0}],
             betas=BETAS,
@@ -108,10 +122,14 @@ class Learner:
         # nothing if `found_inf` is set. GradScaler drives it in the same way.
         surplus = scale * scored / self._ranks.count  # the ranks' gradients were averaged
         clipped = torch.maximum(surplus, norm / self._clip_norm)
-        vars(self._adam).update(grad_scale=clipped, found_inf=(~good).float())
         for group in self._adam.param_groups:
             group["lr"] = lr * group["unit"]
+        vars(self._adam).update(grad_scale=clipped, found_inf=(~good).float())
+        if self._turned:
+            self._turn(clipped, good)
         self._adam.step()
+        for turned in self._turned.values():
+            turned.apply()
         if self._half:
             self._cast()
         if self._scaled:
@@ -119,6 +137,18 @@ class Learner:
             self._loss_scale = (self._loss_scale * change).clamp(min=1)
         means = good.float(), loss / scored, right / positions, revealed / positions
         return torch.where(good, torch.stack(means), 0)
+
+    def _turn(self, scale: Tensor, good: Tensor) -> None:
+        """SOAP keeps statistics of the gradients, so they lose their scale here and not in Adam."""
+        vars(self._adam).update(grad_scale=None)
+        torch._foreach_div_(_gradients(self._masters), scale)
+        for name, group in zip(self._units, self._adam.param_groups, strict=True):
+            if (turned := self._turned.get(name)) is not None:
+                weight = self._weights[name]
+                grad = torch.where(good, cast(Tensor, weight.grad), 0)
+                turned.prepare(grad, self._adam.state.get(turned.change, {}), self._ranks.agreed)
+                if group["weight_decay"]:  # Adam decays only its zeros
+                    weight *= 1 - good * (group["lr"] * group["weight_decay"])
 
     @torch.no_grad()
     def score(self, batch: Batch, objective: Objective) -> Tensor:
@@ -160,9 +190,10 @@ class Learner:
         }
         for name, group in zip(self._units, self._adam.param_groups, strict=False):
             state[f"unit/{name}"] = torch.tensor(group["unit"], dtype=torch.float64)
-        for name, weight in self._weights.items():
+        for name, weight in self._stepped.items():
             for key, value in self._adam.state.get(weight, {}).items():
                 state[f"{key}/{name}"] = value.cpu()
+        state |= {name: value.cpu() for name, value in self._axes().items()}
         if self._scaled:
             state["loss_scale"] = self._loss_scale.cpu()
         return state
@@ -172,14 +203,23 @@ class Learner:
             weight.copy_(state[f"weight/{name}"])
             if f"step/{name}" in state:
                 moments = {key: state[f"{key}/{name}"] for key in _ADAM_STATE}
-                self._adam.state[weight] = {
+                self._adam.state[self._stepped[name]] = {
                     k: v.to(weight.device, copy=True) for k, v in moments.items()
                 }
+        if any(name.startswith("step/") for name in state):
+            for name, value in self._axes().items():
+                if name not in state or state[name].shape != value.shape:
+                    raise UserError(f"cannot resume: the checkpoint lacks {name}")
+                value.copy_(state[name])
         for name, group in zip(self._units, self._adam.param_groups, strict=False):
             group["unit"] = float(state.get(f"unit/{name}", group["unit"]))
         if self._scaled and "loss_scale" in state:
             self._loss_scale.copy_(state["loss_scale"])
         self._cast()
+
+    def _axes(self) -> dict[str, Tensor]:
+        turned = self._turned.items()
+        return {f"soap.{key}/{name}": x for name, each in turned for key, x in each.state().items()}
 
     @torch.no_grad()
     def _cast(self) -> None:

@@ -72,7 +72,7 @@ class Trainer:
             self._common = shortlist.commonest(self._corpus, settings.softmax_pieces)
         tuning = Tuning.of(model, settings.thaw, settings.relative_rates)
         limits = {"weight_decay": settings.weight_decay, "clip_norm": settings.clip_norm}
-        self.learner = Learner(model, ranks, dtype, tuning, **limits)
+        self.learner = Learner(model, ranks, dtype, tuning, optimizer=settings.optimizer, **limits)
         if run.tensors:
             self.learner.restore(run.tensors)
         self._best = BestModel(run, self.learner, valid, out)

@@ -59,6 +59,12 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
+    def agreed(self, values: Tensor) -> Tensor:
+        """The first rank's."""
+        if self.count > 1:
+            dist.broadcast(values, 0)
+        return values
+
     def greatest(self, *values: float) -> list[float]:
         """Agreed between the hosts, so that no GPU is waited for."""
         if self.count == 1:

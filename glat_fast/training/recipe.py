@@ -7,7 +7,7 @@ import tomli_w
 
 from glat_fast.atomic import write_atomically
 from glat_fast.training.checkpoint import Checkpoint
-from glat_fast.training.settings import SHAPE, suits
+from glat_fast.training.settings import FREE_SHAPE, SHAPE, suits
 
 RECIPE = "train.toml"
 _HEADER = "# glat-fast train --config train.toml --out DIR repeats this run.\n"
@@ -26,7 +26,7 @@ def _flags(run: Checkpoint) -> dict[str, Any]:
     if run.inputs.init:  # whose model settles the rest
         del settings["preset"]
         own_list = "weight/vocabulary.common" not in run.tensors
-        shape = {name: shape[name] for name in ("upsampling", *["shortlist"] * own_list)}
+        shape = {name: shape[name] for name in FREE_SHAPE if own_list or name != "shortlist"}
     if run.settings.schedule == "linear":
         del settings["warmup"], settings["warmup_share"]
     flags = run.inputs.given() | {"weight": settings.pop("weight")} | shape | settings

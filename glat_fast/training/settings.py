@@ -13,22 +13,17 @@ from glat_fast.model.form import LayerForm
 log = logging.getLogger(__name__)
 
 # The fields of GLATConfig that have a flag. A trained model's weights settle the first lot.
-NETWORK = (
-    "encoder_layers",
-    "decoder_layers",
-    "width",
-    "feed_forward",
-    "heads",
-    "max_positions",
-    "copy",
-)
-SHAPE = (*NETWORK, "upsampling", "shortlist")
+NETWORK = ("encoder_layers", "decoder_layers", "width", "feed_forward", "heads", "copy")
+FREE_SHAPE = ("max_positions", "upsampling", "shortlist")
+SHAPE = (*NETWORK, *FREE_SHAPE)
 SCHEDULES = ("trapezoid", "inverse-sqrt", "linear")
 DISTANCES = ("hamming", "levenshtein", "lcs")
 COUNTS = ("floor", "round", "bernoulli")
 REVEALS = ("aligned", "next")
 LOSSES = ("ctc", "bigram")
+OPTIMIZERS = ("adam", "soap")
 _CHOICES = {
+    "optimizer": OPTIMIZERS,
     "loss": LOSSES,
     "arch": ARCHS,
     "preset": tuple(PRESETS),
@@ -113,6 +108,7 @@ class Settings:
     clip_norm: float = MAX_GRADIENT_NORM
     validate_every: int | None = None
     patience: int | None = None
+    optimizer: str = "adam"
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
@@ -183,7 +179,7 @@ class Settings:
     def resumed(self, given: dict[str, Any]) -> "Settings":
         """These settings, with the changes that a resumed run may make."""
         _check_choices(given)
-        for name in ("arch", "preset", "seed", "thaw"):
+        for name in ("arch", "preset", "seed", "thaw", "optimizer"):
             if given.get(name, old := getattr(self, name)) != old:
                 raise UserError(f"cannot resume with --{name} {given[name]}: the run has {old}")
         _check_use(self.arch, given)

@@ -15,7 +15,7 @@ from glat_fast.model.config import PRESETS
 from glat_fast.model.parts import Parts
 from glat_fast.parallel import Pair
 from glat_fast.tokenizer import Tokenizer
-from glat_fast.training import place, tokenised
+from glat_fast.training import place, student, tokenised
 from glat_fast.training.checkpoint import WEIGHT, WORK, Checkpoint, Position
 from glat_fast.training.inputs import Inputs, Valid
 from glat_fast.training.request import Request
@@ -33,7 +33,7 @@ class Start(NamedTuple):
 
 
 def initial(request: Request) -> Parts:
-    """The model of --init. Its upsampling and shortlist can change, since no weight holds them."""
+    """The model of --init. Of its shape, only `FREE_SHAPE` can change."""
     name, shape = request.inputs.init, request.shape
     bundled = name == DEFAULT_MODEL and not Path(DEFAULT_MODEL).is_dir()
     parts = loading.read(None if bundled else name, request.inputs.prefix)
@@ -41,6 +41,8 @@ def initial(request: Request) -> Parts:
         if key in ("arch", *NETWORK) and value != (own := getattr(parts.config, key)):
             raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
     Settings.fresh(request.given, shape, parts.config)
+    if "upsampling" in shape and parts.config.copy == "projected":
+        parts = student.stretched(parts, shape["upsampling"])
     weights = parts.weights
     if "shortlist" in shape:  # it is then made from this run's text
         weights = {key: weight for key, weight in weights.items() if weight.is_floating_point()}

@@ -42,6 +42,7 @@ class Shape:
         layers = self.decoder_layers or math.ceil(teacher.decoder_layers / 2)
         if layers > teacher.decoder_layers:
             raise UserError(f"--decoder-layers {layers}: the teacher has {teacher.decoder_layers}")
+        form = replace(teacher.form, source_reach=SOURCE_REACH, output_bias=True, own_blank=True)
         special = {teacher.start_id, teacher.end_id, *teacher.suppressed}
         return replace(
             teacher,
@@ -50,7 +51,7 @@ class Shape:
             upsampling=self.upsampling,
             shortlist=self.shortlist,
             copy="projected",
-            form=replace(teacher.form, source_reach=SOURCE_REACH, output_bias=True, own_blank=True),
+            form=replace(form, turns=_turns(self.arch, self.upsampling)),
             suppressed=tuple(sorted(index for index in special if index is not None)),
         )
 
@@ -63,6 +64,28 @@ def student(teacher: Parts, shape: Shape, vocab_size: int | None, seed: int, tex
     if vocab_size is not None and vocab_size < config.vocab_size:
         parts = _with_fewer_pieces(parts, vocab_size, text)
     return replace(parts, weights=storage.expand(storage.compact(parts.weights)), compact=True)
+
+
+def stretched(parts: Parts, upsampling: float) -> Parts:
+    """A student with more or fewer frames for each token. What counts frames is rescaled."""
+    old, weights = parts.config, dict(parts.weights)
+    form = replace(old.form, turns=max(old.form.turns, _turns(old.arch, upsampling)))
+    config = replace(old, upsampling=upsampling, form=form)
+    positions = round(old.max_positions * config.upsampling / old.upsampling)
+    config = replace(config, max_positions=min(max(4, positions), 4096))
+    if form.turns > old.form.turns:
+        first, last = weights["copier.turns"]
+        weights["copier.turns"] = torch.stack([first, (first + last) / 2, last])
+    if reach := form.relative_reach:
+        distances = np.arange(-reach, reach + 1)
+        before = distances * old.upsampling / config.upsampling
+        heads = [np.interp(before, distances, x) for x in weights["decoder.distance_bias"].numpy()]
+        weights["decoder.distance_bias"] = torch.from_numpy(np.stack(heads)).float()
+    return replace(parts, config=config, weights=weights)
+
+
+def _turns(arch: str, upsampling: float) -> int:
+    return 3 if arch == "glat-ctc" and upsampling > 2 else 2
 
 
 def _chosen_layers(teacher: Parts, count: int) -> Weights:
@@ -87,7 +110,8 @@ def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
     """At first every frame looks like the teacher's first step, and the blank like its end."""
     net, width = teacher.network().requires_grad_(False), config.width
     size = COPY_SHARE * net.scale * rms(net.embedding)
-    noise = size * torch.randn(width + 2, width, generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(seed)
+    noise = size * torch.randn(width + config.form.turns, width, generator=generator)
     distances = torch.arange(-SOURCE_REACH, SOURCE_REACH + 1).abs()
     words = net.projection()
     with torch.random.fork_rng([]):

@@ -200,6 +200,28 @@ def test_training_goes_on_from_a_student_and_leaves_its_frozen_file(glat, data, 
     assert safetensors.torch.load(a["frozen.safetensors"])["embedding"].dtype == torch.int8
 
 
+def test_a_student_goes_on_with_three_frames_for_each_token(glat, data, teachers, tmp_path):
+    text = "--src", data.src, "--tgt", data.tgt, *QUICK
+    glat("convert", "--from", teachers["t5"], *text, "--steps", 0, "--out", tmp_path / "two")
+    run = "train", "--init", tmp_path / "two", *text, "--upsampling", 3, "--out"
+    glat(*run, tmp_path / "three", "--steps", 0)
+    two, three = (GLAT.load(tmp_path / name) for name in ("two", "three"))
+    assert three.config.max_source == two.config.max_source
+    torch.testing.assert_close(three.copier.turns[::2], two.copier.turns)
+    reach = two.config.form.relative_reach
+    torch.testing.assert_close(  # at the same distances in tokens
+        three.decoder.distance_bias[:, reach - 6 : reach + 7 : 3],
+        two.decoder.distance_bias[:, reach - 4 : reach + 5 : 2],
+    )
+    source = three.encode(torch.tensor([[5, 6]]))
+    inputs = three.copier(source, three.packing(torch.tensor([9]))).view(3, 3, -1)
+    alike = inputs - three.copier.turns
+    torch.testing.assert_close(alike, alike[:, :1].expand_as(alike), rtol=0, atol=1e-4)
+
+    glat(*run, tmp_path / "short", "--steps", 2, "--max-positions", 63, "--optimizer", "soap")
+    assert GLAT.load(tmp_path / "short").config.max_source == 20
+
+
 @pytest.mark.parametrize("family", ["t5", "marian"])
 def test_training_goes_on_from_a_pretrained_model(glat, data, teachers, tmp_path, family):
     text = "--src", data.src, "--tgt", data.tgt, "--out", tmp_path, "--dropout", 0, *QUICK

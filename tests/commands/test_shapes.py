@@ -67,7 +67,7 @@ def test_pairs_that_no_longer_fit_are_counted(glat, data, tmp_path):
         assert f"{lost} infeasible for CTC" in result.err
 
 
-@pytest.mark.parametrize("upsampling", [1, 1.1, 1.25, 1.5, 1.99, 2])
+@pytest.mark.parametrize("upsampling", [1, 1.1, 1.25, 1.5, 1.99, 2, 2.5, 3])
 def test_the_longest_source_just_fits(upsampling):
     config = GLATConfig(upsampling=upsampling)
     assert config.positions(config.max_source) <= 256 < config.positions(config.max_source + 1)
@@ -76,7 +76,7 @@ def test_the_longest_source_just_fits(upsampling):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        (("--upsampling", 0.5), "between 1 and 2"),
+        (("--upsampling", 0.5), "between 1 and 3"),
         (("--upsampling", 1.5, "--arch", "glat"), "for --arch glat-ctc or ctc"),
         (("--shortlist", 5000), "not shorter"),
         (("--precision", "int8"), "int8 is for translating"),

@@ -92,6 +92,28 @@ def test_a_stopped_run_resumes_to_the_same_weights(
     torch.testing.assert_close(broken, whole, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_soap_resumes_to_the_same_weights(glat, data, tmp_path, monkeypatch, precision):
+    args = *data.train, "--steps", 10, "--precision", precision, "--device", "cpu", "--out"
+    glat(*args, tmp_path / "whole", "--optimizer", "soap")
+    signal_at(monkeypatch, 5, signal.SIGINT)
+    glat(*args, tmp_path / "broken", "--optimizer", "soap", status=130)
+    assert "the run has soap" in glat.refused(
+        *args, tmp_path / "broken", "--resume", "--optimizer", "adam"
+    )
+    glat(*args, tmp_path / "broken", "--resume")
+    whole, broken = weights(tmp_path / "whole"), weights(tmp_path / "broken")
+    torch.testing.assert_close(broken, whole, rtol=0, atol=0)
+
+
+def test_soap_skips_a_non_finite_step(glat, data, out, monkeypatch):
+    spoil_steps(monkeypatch, {3, 4})
+    glat(*data.train, "--out", out, "--steps", 2, "--optimizer", "soap")
+    before = Checkpoint.load(out).weights()
+    assert "skipped 2 non-finite" in glat(*data.train, "--out", out, "--steps", 4, "--resume").err
+    torch.testing.assert_close(Checkpoint.load(out).weights(), before, rtol=0, atol=0)
+
+
 def test_a_failed_save_leaves_the_last_one(glat, data, out, monkeypatch):
     glat(*data.train, "--out", out, "--steps", 2)
     before = contents(out)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class Entry(NamedTuple):
     module: str
     kind: str
-    upsampling: tuple[float, float] = 1, 2  # the least and the most
+    upsampling: tuple[float, float] = 1, 3  # the least and the most
 
 
 TABLE = {
