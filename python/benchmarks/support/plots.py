@@ -17,6 +17,7 @@ COLOURS = {  # by the start of a row's name
     "GLAT": "tab:orange",
     "CTC": "tab:purple",
     "Mask-Predict": "tab:green",
+    "DAG": "tab:brown",
 }
 MARKERS = "os^D"
 
