@@ -54,7 +54,8 @@ class Ours:
         torch.set_num_threads(cores)
         system, cpu = SYSTEMS[name], torch.device("cpu")
         if system.layers:
-            shape, text = student.Shape(decoder_layers=system.layers), Any
+            frames = loading.read(None).config.upsampling  # as many as the bundled model has
+            shape, text = student.Shape(decoder_layers=system.layers, upsampling=frames), Any
             parts = student.student(loading.read(system.model), shape, None, 1, text)  # type: ignore[arg-type]
             self._translator = Translator.of(parts.network(), cpu, "int8")
         else:
