@@ -12,6 +12,7 @@ _SPACED = re.compile(
 )
 _THOUSANDS = re.compile(r"[., \xa0\u202f](?=\d{3}(?!\d))")
 _STUTTER = re.compile(r"\d[.,]{2,3}\Z")  # as before the last digit of 24.9.,9
+_FALSE_START = re.compile(r"(\d{1,3})[ \xa0\u202f](?=\1[.,]\d{3}(?!\d))")  # as in 120 120.000
 _MOST_COMPARED = 16  # missing numbers; comparing each with each takes their square
 
 Number = re.Match[str]
@@ -52,6 +53,8 @@ def repairs(source: str, output: str, place: Place) -> list[Edit]:
     for number in spare:  # a double, or the rest of a garbled number
         if stutter := _STUTTER.search(output, max(0, number.start() - 4), number.start()):
             edits.append(Edit(stutter.start() + 1, number.end(), ""))
+        elif false_start := _FALSE_START.match(output, number.start()):
+            edits.append(Edit(*false_start.span(), ""))
         elif value(number[0]) in values or not beside.isdisjoint(number.span()):
             edits.append(Edit(*number.span(), ""))
     return edits

@@ -258,6 +258,12 @@ def test_the_end_of_a_number_is_not_written_twice():
     assert through(lambda _: "Nur 24.9.,9 mal", ["Only 24.9 times"]) == ["Nur 24.9 mal"]
 
 
+def test_the_start_of_a_number_is_not_written_twice():
+    for written, wanted in (("120 120.000", "120.000"), ("2 120.000", "2 120.000")):
+        output = through(lambda _, n=written: f"Mehr als {n} Leute", ["Over 120,000 people"])
+        assert output == [f"Mehr als {wanted} Leute"]
+
+
 def test_a_date_keeps_its_order():
     assert shown("Paid on 2024-03-05.") == ["Paid on X1."]
 
