@@ -41,7 +41,7 @@ def initial(request: Request) -> Parts:
         if key in ("arch", *NETWORK) and value != (own := getattr(parts.config, key)):
             raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
     Settings.fresh(request.given, shape, parts.config)
-    if "upsampling" in shape and parts.config.copy == "projected":
+    if "upsampling" in shape and parts.config.form.own_blank and parts.config.copy == "projected":
         parts = student.stretched(parts, shape["upsampling"])
     weights = parts.weights
     if "shortlist" in shape:  # it is then made from this run's text
