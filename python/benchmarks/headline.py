@@ -29,7 +29,7 @@ class System(NamedTuple):
     model: str | None = None
     search: dict[str, Any] = {}  # noqa: RUF012
     shortlist: bool = True
-    layers: int | None = None  # of an untrained student: one pass costs the same with any weights
+    layers: int | None = None  # of a student that has its teacher's weights, and no training
 
 
 SYSTEMS = {

@@ -2,8 +2,8 @@
 
 python python/benchmarks/small_model.py multi30k
 
-The folder holds train and test, each as .en and .de. The weights are untrained: one pass costs the
-same with any, and the teacher is made to write as many tokens as each reference has.
+The folder holds train and test, each as .en and .de. The weights are untrained: one pass costs no
+more with trained ones, and the teacher is made to write as many tokens as each reference has.
 """
 
 import os

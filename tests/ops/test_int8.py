@@ -68,6 +68,18 @@ def test_the_fused_block_equals_its_parts(int8, rows, width, inner, feed_forward
     assert_near(x, F.layer_norm(total, (width,), *norm.double()))
 
 
+@pytest.mark.parametrize(("rows", "width", "inner"), [*SHAPES, (1, 70, 2048), (160, 70, 1030)])
+@pytest.mark.parametrize("threshold", [1.7, 2.3, 9])
+def test_skipping_a_relus_zeros_changes_no_bit(int8, rows, width, inner, threshold):
+    """About 4%, 1% and none of the inner values are positive. A lone projection skips nothing."""
+    x, stream = torch.randn(rows, width), torch.randn(rows, width)
+    first = pack(torch.randn(inner, width) / width**0.5, torch.full((inner,), -threshold))
+    last = pack(torch.randn(width, inner), torch.randn(width))
+    total = stream + linear(linear(x, first).relu(), last)
+    _int8.branch_norm_(x, first, last, stream, torch.ones(2, width))
+    assert torch.equal(stream, total)
+
+
 @pytest.mark.parametrize(("rows", "width", "inner"), SHAPES[1:])
 @pytest.mark.parametrize(
     ("activation", "gated"), [("relu", True), ("gelu", False), ("gelu-tanh", True), ("silu", False)]

@@ -2,6 +2,7 @@
 // of rows goes through all of them while it is in the L2 cache.
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/int8/rounding.h"
+#include "kernels/cpu/int8/sparse.h"
 #include "kernels/cpu/int8/thread_team.h"
 #include "kernels/cpu/int8/tile.h"
 #include "kernels/cpu/moments.h"
@@ -10,6 +11,7 @@ namespace glat::GLAT_ISA {
 namespace {
 
 constexpr int64_t kBlockRows = 72;
+constexpr float kSparseShare = 0.7f;  // of the groups: with fewer to walk, skipping the rest pays
 
 // Floats whose rows are `stride` apart.
 struct Matrix {
@@ -19,39 +21,42 @@ struct Matrix {
 };
 
 // What becomes of a product on its way from the registers.
-enum class Ending { kStore, kRelu, kAdd };
+enum class Ending { kStore, kRelu, kAdd, kAddSparse };
 
 class Block {
  public:
   // Rows that lie a power of two apart would compete for the same cache sets.
   static int64_t stride(int64_t columns) { return in_strips(columns) + kStrip; }
   static int64_t widest(const Int8Layer& a) { return max(a.first.inputs, a.last.inputs); }
+  static int64_t mark_words(const Int8Layer& a) { return ceil_div(a.last.inputs, kMarkedBytes); }
   static int64_t floats(const Int8Layer& a, int64_t rows) {
     return 2 * in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4) +
-           rows * stride(a.first.outputs);
+           in_strips(2 * rows * mark_words(a)) + rows * stride(a.first.outputs);
   }
 
   Block(const Int8Layer& a, ThreadTeam team, int64_t first, int64_t rows, float* scratch)
       : a_(a), team_(team), first_(first), rows_(rows), lows_(scratch) {
     steps_ = lows_ + in_strips(rows);
     bytes_ = reinterpret_cast<uint8_t*>(steps_ + in_strips(rows));
-    inner_ = steps_ + in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4);
+    float* marks = steps_ + in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4);
+    marks_ = reinterpret_cast<uint64_t*>(marks);
+    inner_ = marks + in_strips(2 * rows * mark_words(a));
   }
 
   void run() const {
     const int64_t inputs = (a_.first.strips ? a_.first : a_.last).inputs, outputs = a_.last.outputs;
-    quantise({const_cast<float*>(a_.x) + first_ * inputs, inputs}, inputs);
+    const bool rectified = a_.first.strips && a_.activation == Activation::kRelu && !a_.gated;
+    quantise({const_cast<float*>(a_.x) + first_ * inputs, inputs}, inputs, false);
     if (a_.first.strips) {
       const Matrix inner{inner_, stride(a_.first.outputs)};
-      const bool plain = a_.activation == Activation::kRelu && !a_.gated;
-      multiply(a_.first, plain ? Ending::kRelu : Ending::kStore, inner);
-      if (!plain) activate(inner);
-      quantise(inner, a_.last.inputs);
+      multiply(a_.first, rectified ? Ending::kRelu : Ending::kStore, inner);
+      if (!rectified) activate(inner);
+      quantise(inner, a_.last.inputs, rectified);
     }
     const Matrix out{a_.out + first_ * outputs, outputs};
     if (!a_.stream) return multiply(a_.last, Ending::kStore, out);
     const Matrix stream{a_.stream + first_ * outputs, outputs};
-    multiply(a_.last, Ending::kAdd, stream);
+    multiply(a_.last, rectified && mostly_zeros() ? Ending::kAddSparse : Ending::kAdd, stream);
     normalise(stream, out);
   }
 
@@ -72,33 +77,50 @@ class Block {
   }
 
   // Each row on a grid of its own, so that a sentence never depends on its neighbours.
-  void quantise(Matrix from, int64_t width) const {
+  void quantise(Matrix from, int64_t width, bool marking) const {
     for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
       uint8_t* to = bytes_ + r * in_strips(width);
       const Grid grid = to_grid<kActivationBits>(from[r], width, from[r + 1], to);
       lows_[r] = grid.low;
       steps_[r] = grid.step;
+      if (marking) mark_groups(to, padded(width), marks_ + r * mark_words(a_));
     }
     team_.meet();
+  }
+
+  // Of the tile that starts at `row`.
+  MarkedGroups marked(int64_t row) const {
+    return {marks_ + row * mark_words(a_), min<int64_t>(kTileRows, rows_ - row), mark_words(a_)};
+  }
+
+  bool mostly_zeros() const {
+    int64_t count = 0;
+    for (int64_t row = 0; row < rows_; row += kTileRows) count += marked(row).count();
+    return 4 * count < kSparseShare * ceil_div(rows_, kTileRows) * a_.last.inputs;
   }
 
   // A panel stays in the cache for all the rows, while the next one is fetched.
   void multiply(const Packed& w, Ending ending, Matrix out) const {
     const int64_t depth = in_strips(w.inputs), groups = ceil_div(rows_, kTileRows);
     const int64_t tiles = ceil_div(w.outputs, kPanel) * groups;
-    const int64_t step = min<int64_t>(64, ceil_div(4 * kPanel, groups));
+    const int64_t share = min<int64_t>(64, ceil_div(4 * kPanel, groups));
+    const int64_t step = ending == Ending::kAddSparse ? min<int64_t>(64, 3 * share) : share;
     const int64_t begin = team_.begin(tiles);
     int64_t column = begin / groups * kPanel, group = begin % groups;
     for (int64_t left = team_.end(tiles) - begin; left > 0; --left) {
       const int64_t row = group * kTileRows;
       const uintptr_t next = reinterpret_cast<uintptr_t>(w.strips) + (column + kPanel) * depth;
-      const Ahead ahead{next + group * step * depth / 4, step};
+      const Ahead ahead{next + group * share * depth / 4, step};
       with_vectors(w.outputs - column, [&](auto vectors) {
         with_constant<kTileRows, 1>(rows_ - row, [&](auto rows) {
-          if (ending == Ending::kAdd) {
-            multiply_tile<rows.value, vectors.value, true>(w, ending, out, row, column, ahead);
+          constexpr int kRows = rows.value, kVectors = decltype(vectors)::value;
+          const Whole<kWeightBytes> all;
+          if (ending == Ending::kAddSparse) {
+            multiply_tile<kRows, kVectors, true>(w, ending, out, row, column, marked(row), ahead);
+          } else if (ending == Ending::kAdd) {
+            multiply_tile<kRows, kVectors, true>(w, ending, out, row, column, all, ahead);
           } else {
-            multiply_tile<rows.value, vectors.value, false>(w, ending, out, row, column, ahead);
+            multiply_tile<kRows, kVectors, false>(w, ending, out, row, column, all, ahead);
           }
         });
       });
@@ -109,9 +131,9 @@ class Block {
     team_.meet();
   }
 
-  template <int kRows, int kVectors, bool kAdd>
+  template <int kRows, int kVectors, bool kAdd, class Walk>
   __attribute__((noinline, flatten)) void multiply_tile(const Packed& w, Ending ending, Matrix out,
-                                                        int64_t row, int64_t column,
+                                                        int64_t row, int64_t column, Walk walk,
                                                         Ahead ahead) const {
     const int64_t depth = in_strips(w.inputs), columns = w.outputs - column;
     const uint8_t* rows[kRows];
@@ -136,7 +158,7 @@ class Block {
       const Floats y = fma(total * load(scales + i), splat(steps[r]), offset);
       store(to[r] + i, kAdd ? load(to[r] + i) + y : max(floor, y));
     };
-    tile<kRows, kVectors, kWeightBytes>(rows, w.strips + column * depth, depth, ahead, finish);
+    tile<kRows, kVectors>(rows, w.strips + column * depth, depth, walk, ahead, finish);
     for (int r = 0; !whole && r < kRows; ++r) {
       __builtin_memcpy(out[row + r] + column, to[r], 4 * columns);
     }
@@ -160,6 +182,7 @@ class Block {
   const int64_t first_, rows_;
   float *lows_, *steps_, *inner_;
   uint8_t* bytes_;
+  uint64_t* marks_;
 };
 
 }  // namespace

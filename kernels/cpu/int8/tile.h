@@ -79,20 +79,31 @@ inline Bytes to_bytes(Floats v) {
 #endif
 }
 
-// Memory that a later tile reads. A tile fetches `step` more bytes of it for every 4 of its depth.
+// Memory that a later tile reads. A tile fetches `step` more bytes of it for every 4 that it walks.
 struct Ahead {
   uintptr_t at;
   int64_t step;
 };
 
-// Calls finish(r, v, sums) for each row r and each vector v of the panel's columns. A turn of the
-// loop takes kBytes of each row: 4, or 8 if the columns allow dot8.
-template <int kRows, int kVectors, int kBytes, class Finish>
-inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth, Ahead ahead,
-                 Finish finish) {
+// A walk for `tile` over the whole depth, kStep bytes a turn: 4, or 8 if the columns allow dot8.
+template <int kStep>
+struct Whole {
+  static constexpr int kBytes = kStep;
+  template <class Body>
+  void operator()(int64_t depth, Body body) const {
+    int64_t k = 0;
+    do body(k);
+    while ((k += kBytes) < depth);
+  }
+};
+
+// Calls finish(r, v, sums) for each row r and each vector v of the panel's columns.
+template <int kRows, int kVectors, class Walk, class Finish>
+inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth, Walk walk,
+                 Ahead ahead, Finish finish) {
+  constexpr int kBytes = Walk::kBytes;
   Ints sums[kRows][kVectors] = {};
-  int64_t k = 0;
-  do {
+  walk(depth, [&](int64_t k) {
     Ints columns[kBytes / 4][kVectors];
 #pragma GCC unroll 2
     for (int i = 0; i < kBytes / 4; ++i) {
@@ -116,7 +127,7 @@ inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth,
         }
       }
     }
-  } while ((k += kBytes) < depth);
+  });
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 6

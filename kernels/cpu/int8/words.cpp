@@ -152,7 +152,7 @@ class Search {
       scores[v][r] = fma(score, load(scales + v * kLanes), splat(bias[r]));
     };
     const Ahead nothing{reinterpret_cast<uintptr_t>(rows[0]), 0};
-    tile<kTileRows, kVectors, 4>(rows, strips_ + column * depth_, depth_, nothing, finish);
+    tile<kTileRows, kVectors>(rows, strips_ + column * depth_, depth_, Whole<4>{}, nothing, finish);
   }
 
   const Int8Words& a_;
