@@ -72,7 +72,11 @@ def reduced(loss, target_lengths, reduction):
     return loss.sum() if reduction == "sum" else loss
 
 
-def bigram_loss_by_every_path(log_probs, targets, blank):
+def ngrams(words, order):
+    return [tuple(words[i : i + order]) for i in range(len(words) - order + 1)]
+
+
+def bigram_loss_by_every_path(log_probs, targets, blank, order=2):
     """`log_probs` has [T, V] for each row."""
     matched = size = 0
     for row, target in zip(log_probs, targets, strict=True):
@@ -81,11 +85,11 @@ def bigram_loss_by_every_path(log_probs, targets, blank):
             chance = row[range(frames), path].sum().exp()
             words = collapse(path, blank)
             length = length + chance * len(words)
-            for pair in itertools.pairwise(words):
-                expected[pair] = expected[pair] + chance
-        for pair, count in Counter(itertools.pairwise(target)).items():
-            matched = matched + min(expected[pair], count)
-        size = size + max(length - 1, 0) + max(len(target) - 1, 0)
+            for gram in ngrams(words, order):
+                expected[gram] = expected[gram] + chance
+        for gram, count in Counter(ngrams(target, order)).items():
+            matched = matched + min(expected[gram], count)
+        size = size + max(length - order + 1, 0) + max(len(target) - order + 1, 0)
     return 1 - 2 * matched / size
 
 

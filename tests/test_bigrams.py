@@ -1,4 +1,4 @@
-"""The two losses that a CTC model takes from one projection."""
+"""The losses that a CTC model takes from one projection."""
 
 import pytest
 import torch
@@ -12,10 +12,14 @@ from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Projection
 
 
-def losses(hidden, sizes, weight, bias, targets, blank=None):
+def projected(hidden, sizes, weight, bias, targets, blank=None):
     rows, lengths = Packing.of(ids(sizes), hidden.device), ids([len(row) for row in targets])
     words = Projection(weight, bias)
-    both = Losses(rows.pad(hidden), rows.lengths, words, blank, padded(targets), lengths)
+    return Losses(rows.pad(hidden), rows.lengths, words, blank, padded(targets), lengths)
+
+
+def losses(*arguments):
+    both = projected(*arguments)
     return both.bigram(), both.ctc()
 
 
@@ -43,6 +47,43 @@ def test_both_losses_and_their_gradients(sizes, targets, sharpness):
         assert_near(loss, truth)
         wanted = torch.autograd.grad(truth, exact, retain_graph=True)
         assert_near(torch.autograd.grad(loss, leaves, retain_graph=True), wanted, slack=3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "targets", "order"),
+    [
+        ([6, 5], [[0, 1, 0, 1, 0, 1], [1, 0, 0, 1]], 4),
+        ([7, 2, 4], [[1, 1, 0, 1, 0], [0], [0, 1, 0]], 4),
+        ([6, 3], [[0, 1, 0, 1, 0], [1, 1, 1]], 3),
+        ([4, 3], [[0, 1, 0, 1], []], 2),
+    ],
+)
+def test_longer_ngrams_against_every_path(sizes, targets, order):
+    leaves = [torch.randn(sum(sizes), 6), torch.randn(3, 6) / 2, torch.randn(3) / 2]
+    exact = [leaf.double().requires_grad_() for leaf in leaves]
+    hidden, weight, bias = (leaf.requires_grad_() for leaf in leaves)
+    rows = F.linear(*exact).log_softmax(1).split(sizes)
+    truth = bigram_loss_by_every_path(rows, targets, 2, order)
+    loss = projected(hidden, sizes, weight, bias, targets).ngram(order)
+    assert truth < 0.9999
+    assert_near(loss, truth)
+    assert_near(torch.autograd.grad(loss, leaves), torch.autograd.grad(truth, exact), slack=3)
+
+
+@pytest.mark.parametrize(
+    ("path", "target", "wanted"),
+    [
+        ([0, 0, 1, 3, 3, 2, 2, 0, 1], [0, 1, 2, 0, 1], 0),
+        ([0, 1, 2, 0, 1, 2, 0, 3, 3], [0, 1, 2, 0], 1 - 2 * 1 / (4 + 1)),
+        ([0, 1, 3, 0, 1, 2], [0, 1, 2, 0, 1, 2], 1),
+        ([0, 1], [0, 1], 0),
+    ],
+)
+def test_the_4_grams_of_a_certain_path(path, target, wanted):
+    hidden = (30.0 * F.one_hot(ids(path), 4)).requires_grad_()
+    loss = projected(hidden, [len(path)], torch.eye(4), None, [target]).ngram(4)
+    assert loss.item() == pytest.approx(wanted, abs=1e-5)
+    assert torch.autograd.grad(loss, hidden)[0].isfinite().all()
 
 
 @pytest.mark.parametrize("frozen", [True, False])

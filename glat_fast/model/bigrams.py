@@ -7,6 +7,7 @@ demands the whole target in order. So a student loses little for a word order of
 from torch import Tensor
 
 from glat_fast import ops
+from glat_fast.model.ngrams import ngram_loss
 from glat_fast.model.vocabulary import Projection
 from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.frames import Wanted, from_hidden
@@ -44,3 +45,6 @@ class Losses:
 
     def bigram(self) -> Tensor:
         return bigram_loss(self.backend, self.frames, self.lattice)
+
+    def ngram(self, order: int) -> Tensor:
+        return ngram_loss(self.frames, self.lattice, order)

@@ -22,6 +22,7 @@ class Objective:
     share_dropout: bool = True
     # For CTC:
     bigram: bool = False
+    ngram: bool = False  # with `bigram`: longer n-grams count too
     softmax_pieces: Tensor | None = None  # if given, the softmax covers these and the batch's own
 
 

@@ -155,6 +155,7 @@ class Trainer:
             reveal_next=settings.reveal == "next",
             share_dropout=settings.share_dropout,
             bigram=settings.bigram(done),
+            ngram=settings.loss == "ngram",
             softmax_pieces=pieces,
         )
 

@@ -20,7 +20,7 @@ SCHEDULES = ("trapezoid", "inverse-sqrt", "linear")
 DISTANCES = ("hamming", "levenshtein", "lcs")
 COUNTS = ("floor", "round", "bernoulli")
 REVEALS = ("aligned", "next")
-LOSSES = ("ctc", "bigram")
+LOSSES = ("ctc", "bigram", "ngram")
 OPTIMIZERS = ("adam", "soap")
 _CHOICES = {
     "optimizer": OPTIMIZERS,
@@ -129,8 +129,8 @@ class Settings:
         for name in ("bigram_from", "glance_until"):
             if not 0 <= (share := getattr(self, name)) <= 1:
                 raise UserError(f"{flag(name)} must lie between 0 and 1, not {share}")
-        if self.loss == "bigram" and self.label_smoothing:
-            raise UserError("--label-smoothing is for --loss ctc, not bigram")
+        if self.loss != "ctc" and self.label_smoothing:
+            raise UserError(f"--label-smoothing is for --loss ctc, not {self.loss}")
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
@@ -221,7 +221,7 @@ class Settings:
         return self.glance_start + done / self.glance_until * (self.glance_end - self.glance_start)
 
     def bigram(self, done: float) -> bool:
-        return self.loss == "bigram" and done >= self.bigram_from
+        return self.loss != "ctc" and done >= self.bigram_from
 
 
 def _check_choices(given: dict[str, Any]) -> None:

@@ -232,7 +232,8 @@ def test_training_goes_on_from_a_pretrained_model(glat, data, teachers, tmp_path
     assert after(*batch).loss < before(*batch).loss - 0.3
 
 
-def test_the_bigram_loss_trains_a_model_of_ours(glat, data, model, tmp_path):
+@pytest.mark.parametrize("loss", ["bigram", "ngram"])
+def test_the_bigram_loss_trains_a_model_of_ours(glat, data, model, tmp_path, loss):
     """It learns to write two words in place of each other."""
     swapped = {"eins": "zwei", "zwei": "eins"}
     lines = [" ".join(swapped.get(w, w) for w in line.split()) for line in toy.pairs(600)[1]]
@@ -240,5 +241,5 @@ def test_the_bigram_loss_trains_a_model_of_ours(glat, data, model, tmp_path):
     run += "--out", tmp_path / "out", *QUICK
     assert "has glat-ctc" in glat.refused(*run, "--arch", "glat")
     assert "--init" in glat.refused(*run, "--vocab-size", 50)
-    glat(*run, "--loss", "bigram", "--steps", 150, "--lr", 0.01)
+    glat(*run, "--loss", loss, "--steps", 150, "--lr", 0.01)
     assert Translator.load(tmp_path / "out").translate(["one five two"]) == ["zwei fünf eins"]

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 LEADERS = 8  # of each frame's ids: those that a beam may write
 CTC_SHARE = 0.05  # of CTC's loss for a token, beside the bigram loss: it keeps the words in order
+NGRAM_ORDER, NGRAM_CTC_SHARE = 4, 0.02
 
 
 class Task(NamedTuple):
@@ -183,4 +184,7 @@ def _loss(net: GLAT, hidden: Tensor, rows: Packing, task: Task, objective: Objec
     )
     if not objective.bigram:
         return losses.ctc()
+    if objective.ngram:
+        both = (losses.bigram() + losses.ngram(NGRAM_ORDER)) / 2
+        return both * task.lengths.sum() + NGRAM_CTC_SHARE * losses.ctc()
     return losses.bigram() * task.lengths.sum() + CTC_SHARE * losses.ctc()
