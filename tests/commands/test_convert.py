@@ -222,6 +222,15 @@ def test_a_student_goes_on_with_three_frames_for_each_token(glat, data, teachers
     assert GLAT.load(tmp_path / "short").config.max_source == 20
 
 
+def test_a_model_of_ours_keeps_its_weights_at_another_upsampling(glat, data, model, tmp_path):
+    text = "--src", data.src, "--tgt", data.tgt, *QUICK
+    glat("train", "--init", model, *text, "--upsampling", 3, "--steps", 0, "--out", tmp_path)
+    before, after = GLAT.load(model), GLAT.load(tmp_path)
+    assert before.config.upsampling != after.config.upsampling == 3
+    assert after.config.max_positions == before.config.max_positions
+    torch.testing.assert_close(after.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("family", ["t5", "marian"])
 def test_training_goes_on_from_a_pretrained_model(glat, data, teachers, tmp_path, family):
     text = "--src", data.src, "--tgt", data.tgt, "--out", tmp_path, "--dropout", 0, *QUICK
