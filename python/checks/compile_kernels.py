@@ -31,6 +31,7 @@ from glat_fast.ops._common.triton import SEQUENCE_BLOCKS
 from glat_fast.ops._network.add_norm import add_norm
 from glat_fast.ops._network.attention import attention
 from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.attention.step import Keys, step_attention
 from glat_fast.ops._network.feed_forward import feed_forward
 from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
 from glat_fast.ops.dag_decode.reference import METHODS
@@ -164,6 +165,9 @@ def block_forms(dtype: torch.dtype, rows: int, width: int, heads: int, options: 
         table = torch.zeros(heads, 2 * (1 + rows % 128) + 1, requires_grad=train)
         scoring = 1.0, table, anchors
         attention(_leaf(dtype, rows, 3 * width), None, spans, heads, *scoring).sum().backward()
+    keys = Keys(anchors.repeat(rows, 1), anchors, spans)
+    for parts, distances in ((3, table), (3, None), (1, None)) if options else ((3, table),):
+        step_attention(x.repeat(1, parts), x.repeat(1, 2), keys, heads, None, distances)
 
 
 def wide_heads(dtype: torch.dtype) -> None:

@@ -8,12 +8,15 @@ each stage, so it is useful even if the check is killed.
 """
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +25,8 @@ import typer
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIRE_GPU = "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+# For the files that compile most kernels.
+WORKERS = {"test_gpu": 4, "test_layers": 4, "test_properties": 4, "test_contract": 3}
 
 
 @dataclass
@@ -66,7 +71,10 @@ def plan(
         job = [*job, "--every", "300", "--repeats", "1"] if text else [*job[:-1], "10"]
         tiles += ["--rehearse"]
     # One process for each file: an illegal access spoils every later test of its process.
-    tests = [Stage(path.stem, [*pytest, *chosen, str(path)], 200) for path in files]
+    tests = [
+        Stage(path.stem, [*pytest, *chosen, f"-n{WORKERS.get(path.stem, 0)}", str(path)], 200)
+        for path in files
+    ]
     # These use the default device.
     commands = copy / "tests/commands/test_translator.py"
     forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
@@ -75,7 +83,7 @@ def plan(
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [
-        [Stage("build", [*install, "--target", str(site), str(copy)], 80)],
+        [Stage("build", [*install, "--upgrade", "--target", str(site), str(copy)], 80)],
         [
             Stage("info", ["-m", "glat_fast", "info"], 200),
             *([] if rehearse else [Stage("gpu", ["-c", REQUIRE_GPU], 200)]),
@@ -100,14 +108,17 @@ def run(stage: Stage, site: Path) -> Result:
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         command = [sys.executable, *stage.arguments]
-        try:
-            status = subprocess.call(
-                command, stdout=log, stderr=log, env=env, cwd=site, timeout=stage.limit
-            )
-            nothing_selected = status == 5 and "pytest" in command
-            verdict = "passed" if status == 0 else "empty" if nothing_selected else "FAILED"
-        except subprocess.TimeoutExpired:
-            verdict = "TIMED OUT"
+        with subprocess.Popen(command, stdout=log, stderr=log, env=env, cwd=site) as process:
+            try:
+                status = process.wait(stage.limit)
+                nothing_selected = status == 5 and "pytest" in command
+                verdict = "passed" if status == 0 else "empty" if nothing_selected else "FAILED"
+            except subprocess.TimeoutExpired:
+                verdict = "TIMED OUT"
+                process.send_signal(signal.SIGINT)  # so that pytest says what has failed so far
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(5)
+                process.kill()
         log.seek(0)
         return Result(stage.name, verdict, time.monotonic() - start, log.read().strip())
 
@@ -126,17 +137,21 @@ def main(
     source: Annotated[Path | None, typer.Option(help="For BLEU. [default: made-up words]")] = None,
     reference: Path | None = None,
     teacher: Annotated[Path | None, typer.Option(help="t5-small's folder, to time too.")] = None,
+    only: Annotated[str, typer.Option(help="A pattern of the stages to run.")] = "",
+    site: Annotated[Path | None, typer.Option(help="Keep the build here, for other runs.")] = None,
 ) -> None:
     text = [str(path.resolve()) for path in (source, reference) if path]
     if len(text) == 1 or (teacher and not text):
         raise typer.BadParameter("--source and --reference go together, and --teacher needs them")
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as work:
-        copy, site = Path(work, "source"), Path(work, "site")
+        copy, site = Path(work, "source"), (site or Path(work, "site")).resolve()
         skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
         shutil.copytree(ROOT, copy, ignore=skipped)
-        site.mkdir()
+        site.mkdir(exist_ok=True)
         for stages in plan(copy, site, rehearse, text, str(teacher.resolve()) if teacher else None):
+            if not (stages := [stage for stage in stages if re.search(only, stage.name)]):
+                continue
             if rehearse:  # the limits suit a machine with many cores
                 stages = [replace(stage, limit=10 * stage.limit) for stage in stages]
             with ThreadPoolExecutor(len(stages)) as pool:

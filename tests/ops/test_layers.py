@@ -13,6 +13,7 @@ import glat_fast
 from glat_fast.ops._network.add_norm import add_norm
 from glat_fast.ops._network.attention import attention
 from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.attention.step import Keys, step_attention
 from glat_fast.ops._network.feed_forward import feed_forward
 
 SMOOTH = {
@@ -183,6 +184,34 @@ def test_attention_with_a_bias(run, dtype, queries, keys, heads, width, causal, 
     got = attend(partial(run.call, attention), *inputs)
     slack = 1 if dtype == torch.float32 else 3
     check([got], inputs, [attend(true_attention, *wide)], wide, dtype, slack)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("counts", "heads", "width", "appends", "reach"),
+    [([1, 1], 1, 8, True, 2), ([35, 35, 35], 2, 128, True, 6), ([1, 40, 17], 3, 30, False, 0)],
+)
+def test_a_step_attends_to_its_places(fast, dtype, counts, heads, width, appends, reach):
+    """The keys lie scattered, and a new one is stored at its row's last place."""
+    rows, capacity = len(counts), max(counts) + 2
+    x = torch.randn(rows, width * (3 if appends else 1)).to(dtype)
+    memory = torch.randn(rows * capacity, 2 * width).to(dtype)
+    places, sizes = torch.randperm(rows * capacity).view(rows, -1), torch.tensor(counts)
+    bias, spans = torch.randn(heads, 2 * reach + 1) if reach else None, spans_of([1] * rows, counts)
+    stored = memory.clone()
+    if appends:
+        stored[places[:, counts[0] - 1]] = x[:, width:]
+    in_order = torch.cat([stored[row[:count]] for row, count in zip(places, counts, strict=True)])
+    scoring = (None, bias.double(), sizes - 1) if reach else ()
+    truth = true_attention(x[:, :width].double(), in_order.double(), spans, heads, *scoring)
+
+    def step(x, memory, keys, bias):
+        memory = memory.clone()
+        return step_attention(x, memory, keys, heads, None, bias), memory
+
+    got, after = fast.call(step, x, memory, Keys(places, sizes, spans), bias)
+    assert_near(got, truth, dtype)
+    assert torch.equal(after, stored)
 
 
 def test_rows_past_the_last_sentence_leave_the_bias_alone(run):

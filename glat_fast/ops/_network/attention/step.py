@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from glat_fast import _C
@@ -26,10 +27,17 @@ def step_attention(
 
     If `x` is [rows, 3D], all counts are equal, and its keys and values are stored as the last.
     """
-    width = memory.shape[1] // 2
-    if choose(x.device) == "native":
+    width, backend = memory.shape[1] // 2, choose(x.device)
+    if backend == "native":
         out = activations(x, x.shape[0], width)
         _C.step_attention(x, memory, keys.places, keys.counts, heads, scale or 0, bias, out)
+        return out
+    if backend == "triton":
+        from glat_fast.ops._network.attention import step_triton
+
+        out = x.new_empty(x.shape[0], width)
+        with torch.cuda.device_of(x):
+            step_triton.step_attention(x, memory, *keys[:2], heads, scale or 0, bias, out)
         return out
     if x.shape[1] > width:
         places = keys.places[:, : keys.spans.max_keys]

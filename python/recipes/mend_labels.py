@@ -1,0 +1,48 @@
+"""Mends t5-small's translations for a student, and drops those that are cut short or that loop.
+
+    python python/recipes/mend_labels.py made-up.en made-up.de text/made-up
+
+It has no piece for Ä or Ö, and leaves them out. They become Ae and Oe.
+"""
+
+import random
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from default_text import Pair, with_stand_ins, write
+
+from glat_fast.reading import pairs
+
+_LOST = re.compile(
+    r"(?<![\w'’])(?:(nder[nu]|rzt|rger|rmel|gypt|gäis|hnlich|lte[rs]|thiop|ngst|quival|quator"
+    r"|u(?:ß|ss)er|sthet|mter|pfel|ra\b)"
+    r"|(ffn|ffent|sterreich|ko(?:log|nom|sys|tour)|stlich|rtlich"
+    r"|l(?:e?s?\b|preis|tank|gesell|anlag|raff|feld|industr|förder|konzern|produ|pest|quell|vor)))"
+)
+LENGTHS = 0.8, 1.7  # of a translation in characters, over its source's
+
+
+def mended(pair: Pair) -> Pair | None:
+    source, target = pair
+    if len(source) > 40 and not LENGTHS[0] < len(target) / len(source) < LENGTHS[1]:
+        return None
+    return source, _LOST.sub(lambda lost: ("Ae" if lost[1] else "Oe") + lost[0], target)
+
+
+def main(
+    source: Path,
+    target: Path,
+    stem: Path,
+    stand_ins: Annotated[float, typer.Option(help="The share of pairs to try them in.")] = 0.06,
+    seed: int = 0,
+) -> None:
+    rng, given = random.Random(seed), list(pairs(source, target, "utf-8"))
+    kept = [new for pair in given if (new := mended(pair))]
+    write([(rng.random() < stand_ins and with_stand_ins(p, rng)) or p for p in kept], stem)
+    print(f"{len(kept):,} of {len(given):,} pairs")
+
+
+if __name__ == "__main__":
+    typer.run(main)
