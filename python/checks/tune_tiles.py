@@ -21,13 +21,15 @@ from glat_fast.bench.measure import median_seconds
 from glat_fast.ops._network.add_norm import add_norm
 from glat_fast.ops._network.attention import attention
 from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops._network.attention.step import Keys, step_attention
 
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
-    "_network.attention": {"TILE": (32, 64, 128), "num_warps": (2, 4, 8)},
-    "_network.add_norm": {"ROWS": (1, 4, 16), "num_warps": (4, 8)},
-    "linear_argmax": {"ROWS": (64, 128), "WORDS": (128, 256), "num_stages": (2, 3, 4)},
+    "_network.attention.triton": {"TILE": (32, 64, 128), "num_warps": (2, 4, 8)},
+    "_network.attention.step_triton": {"KEYS": (8, 16, 32), "num_warps": (1, 2)},
+    "_network.add_norm.triton": {"ROWS": (1, 4, 16), "num_warps": (4, 8)},
+    "linear_argmax.triton": {"ROWS": (64, 128), "WORDS": (128, 256), "num_stages": (2, 3, 4)},
 }
-WIDTH, HEADS, FRAMES, PIECES = 512, 8, 60, 6000  # as in the bundled model
+WIDTH, HEADS, FRAMES, PIECES = 512, 8, 90, 3000  # as in the bundled model
 
 
 def workloads(sentences: int, pieces: int, **like: Any) -> dict[str, Callable[[], Any]]:
@@ -36,11 +38,15 @@ def workloads(sentences: int, pieces: int, **like: Any) -> dict[str, Callable[[]
     offsets = FRAMES * torch.arange(sentences + 1, device=device)
     spans, anchors = Spans(offsets, offsets, FRAMES, FRAMES), torch.arange(rows) % FRAMES
     scoring = 1 / 8, torch.randn(HEADS, 257, device=device), anchors.to(device)
-    return {
-        "_network.attention": partial(attention, x.repeat(1, 3), None, spans, HEADS, *scoring),
-        "_network.add_norm": partial(add_norm, x, x.float(), vector, vector, vector, 0, False),
-        "linear_argmax": partial(ops.linear_argmax, x, torch.randn(pieces, WIDTH, **like)),
-    }
+    places = torch.arange(rows, device=device).view(sentences, FRAMES)
+    keys = Keys(places, torch.full_like(places[:, 0], FRAMES // 2), spans)
+    works = (
+        partial(attention, x.repeat(1, 3), None, spans, HEADS, *scoring),
+        partial(step_attention, x[:sentences], x.repeat(1, 2), keys, HEADS, None, None),
+        partial(add_norm, x, x.float(), vector, vector, vector, 0, False),
+        partial(ops.linear_argmax, x, torch.randn(pieces, WIDTH, **like)),
+    )
+    return dict(zip(CHOICES, works, strict=True))
 
 
 def with_tile(module: Any, change: dict[str, int], work: Callable[[], Any]) -> Any:
@@ -55,7 +61,7 @@ def main(rehearse: bool = False) -> None:
     device = torch.device("cpu" if rehearse else "cuda")
     sizes, dtype = ((1, 20), torch.half) if rehearse else ((1024, PIECES), torch.bfloat16)
     for name, work in workloads(*sizes, device=device, dtype=dtype).items():
-        module, variants = import_module(f"glat_fast.ops.{name}.triton"), {"ours": work}
+        module, variants = import_module(f"glat_fast.ops.{name}"), {"ours": work}
         with glat_fast.backend("triton"):
             truth = work()
             for values in [*itertools.product(*CHOICES[name].values())][: 1 if rehearse else None]:

@@ -36,12 +36,14 @@ def continued(model: Any, prompts: Tensor) -> Tensor:
     """[B, TOKENS] ids that begin as `prompts` do, in which a negative id is padding."""
     net, rows, device = model.transformer, len(prompts), prompts.device
     vocab, width = net.wte.weight.shape
-    words = F.pad(net.wte.weight, (0, 0, 0, -vocab % 64))  # cuBLAS is slow on an odd size
+    words = net.wte.weight - net.wte.weight.mean(0)  # logits near 0 round less
+    words = F.pad(words, (0, 0, 0, -vocab % 64))  # cuBLAS is slow on an odd size
     barred = F.pad(words.new_zeros(vocab), (0, len(words) - vocab), value=-torch.inf)
     caches = words.new_empty(len(net.h), rows * TOKENS, 2 * width)
     places = torch.arange(rows * TOKENS, device=device).view(rows, TOKENS)
     ids = F.pad(prompts, (0, TOKENS - prompts.shape[1]), value=-1)
-    last, each = torch.full_like(ids[:, 0], model.config.eos_token_id), torch.arange(rows + 1)
+    last = torch.full_like(ids[:, 0], model.config.eos_token_id)
+    each = torch.arange(rows + 1, device=device)
     for n in range(TOKENS):
         keys = Keys(places, torch.full_like(last, n + 1), Spans(each, each * (n + 1), 1, n + 1))
         x = net.wte(last) + net.wpe.weight[n]
