@@ -52,7 +52,8 @@ def continued(model: Any, prompts: Tensor) -> Tensor:
             x += block.attn.c_proj(step_attention(queries, cache, keys, net.config.n_head, 0, None))
             inner = F.gelu(block.mlp.c_fc(block.ln_2(x)), approximate="tanh")
             x += block.mlp.c_proj(inner)
-        odds = F.threshold_(F.linear(net.ln_f(x), words, barred).softmax(1), LEAST_PROBABILITY, 0)
+        odds = F.linear(net.ln_f(x), words, barred).softmax(1)
+        F.threshold(odds, LEAST_PROBABILITY, 0, inplace=True)
         drawn = odds.div_(torch.empty_like(odds).exponential_().clamp_(min=1e-4)).argmax(1)
         ids[:, n] = last = ids[:, n].where(ids[:, n] >= 0, drawn)
     return ids
