@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("arch", [80, 90, 100])
 def test_every_kernel_compiles_without_spills(arch):
     report = python(ROOT / "python/checks/compile_kernels.py", "--quick", "--arch", arch).stdout
-    sources = "".join(path.read_text() for path in ROOT.glob("glat_fast/ops/**/triton.py"))
+    sources = "".join(path.read_text() for path in ROOT.glob("glat_fast/ops/**/*triton.py"))
     assert set(re.findall(rf"sm_{arch} (\w+):", report)) == set(
         re.findall(r"def (\w+_kernel)", sources)
     )
@@ -42,4 +42,4 @@ def test_neither_rows_nor_a_bias_table_compile_a_kernel_again():
         print(*(kernel.name for kernel in kernels.values()))
     """
     names = python("-c", program, PYTHONPATH=ROOT / "python/checks").stdout.split()
-    assert len(names) == len(set(names)) == 7, names
+    assert len(names) == len(set(names)) == 8, names
