@@ -53,17 +53,6 @@ void ctc_occupancy(py::handle scores, py::handle targets, py::handle input_lengt
           Tensor(occupancy, "occupancy", {batch, frames, slots}).floats()});
 }
 
-// The tensors of an NGramLM, which has checked their values; or three of None.
-NGrams view_ngrams(py::handle by_id, py::handle links, py::handle weights) {
-  if (links.is_none()) return {};
-  const Tensor pieces(by_id, "the language model", {kAny}), trie(links, "its links", {3, kAny});
-  const int64_t stride = trie.size(1);
-  const int32_t* words = trie.ints();
-  const float* log_probs = Tensor(weights, "its weights", {2, stride}).floats();
-  return {pieces.size(0), pieces.ints(),     words, words + stride, words + 2 * stride,
-          log_probs,      log_probs + stride};
-}
-
 void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths, int64_t blank,
                      int64_t pad_id, int64_t beam, int64_t n_best, py::handle by_id,
                      py::handle links, py::handle weights, float lm_weight, float token_bonus,

@@ -157,13 +157,16 @@ void attention_backward(py::handle queries, py::handle keys, py::handle values,
 
 // `x` holds queries, and perhaps new keys and values. `memory` holds keys, then values.
 void step_attention(py::handle x, py::handle memory, py::handle places, py::handle counts,
-                    int64_t heads, float scale, py::handle bias, py::handle out) {
+                    py::handle parents, int64_t heads, float scale, py::handle bias,
+                    py::handle out) {
   const Shape s(out);
   const Tensor input(x, "x", {s.rows, kAny}), stored(memory, "memory", {kAny, 2 * s.width});
-  const Tensor table(places, "places", {s.rows, kAny}), by_distance(bias, "bias", {heads, kAny});
+  const Tensor table(places, "places", {kAny, kAny}), by_distance(bias, "bias", {heads, kAny});
+  const int64_t batch = table.size(0), nodes = batch ? s.rows / batch : 0;
   const bool appends = input.size(1) == 3 * s.width;
   if (heads < 1 || s.width % heads != 0 || (!appends && input.size(1) != s.width) ||
-      table.size(1) == 0 || stored.size(0) == 0 || (by_distance && by_distance.size(1) % 2 == 0)) {
+      batch * nodes != s.rows || table.size(1) < (appends ? nodes : 1) || stored.size(0) == 0 ||
+      (by_distance && by_distance.size(1) % 2 == 0)) {
     throw py::value_error("x, memory, places, bias and heads do not fit together");
   }
   const auto part = [&](const Tensor& t, int which) {
@@ -173,9 +176,10 @@ void step_attention(py::handle x, py::handle memory, py::handle places, py::hand
     return rows;
   };
   launch(kernels().step_attention,
-         {s.rows, heads, s.width / heads, table.size(1), stored.size(0), part(input, 0),
+         {batch, nodes, heads, s.width / heads, table.size(1), stored.size(0), part(input, 0),
           appends ? part(input, 1) : Rows{}, appends ? part(input, 2) : Rows{}, part(stored, 0),
-          part(stored, 1), table.ids(), Tensor(counts, "counts", {s.rows}).ids(),
+          part(stored, 1), table.ids(), Tensor(counts, "counts", {batch}).ids(),
+          Tensor(parents, "parents", {batch, nodes}).ids(),
           scale ? scale : 1 / std::sqrt(static_cast<float>(s.width / heads)), by_distance.floats(),
           by_distance.size(1) / 2, s.matrix(out, "out").rows()});
 }

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -72,6 +73,18 @@ void replay(const Program& program) {
   for (const auto& launch : program.launches) launch(threads);
 }
 
+// Again and again, until the launches have set one of the flags.
+void replay_until(const Program& program, py::handle flags) {
+  const Tensor watched(flags, "flags", {kAny});
+  const int64_t *begin = watched.ids(), *end = begin + watched.size(0);
+  if (begin == end || program.launches.empty()) throw py::value_error("this loop would never end");
+  const int threads = thread_count();
+  const py::gil_scoped_release unlocked;
+  while (std::all_of(begin, end, std::logical_not())) {
+    for (const auto& launch : program.launches) launch(threads);
+  }
+}
+
 }  // namespace
 
 const Kernels& kernels() { return *selected.load()->kernels; }
@@ -103,9 +116,11 @@ PYBIND11_MODULE(_C, module) {
   py::class_<Program>(module, "Program")
       .def(py::init())
       .def("record", record)
-      .def("replay", replay);
+      .def("replay", replay)
+      .def("replay_until", replay_until);
   bind_glance(module);
   bind_ctc(module);
+  bind_trees(module);
   bind_dag(module);
   bind_logits(module);
   bind_layers(module);

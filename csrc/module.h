@@ -23,8 +23,20 @@ inline Activation checked_activation(int64_t index) {
   return static_cast<Activation>(index);
 }
 
+// The tensors of an NGramLM, which has checked their values; or three of None.
+inline NGrams view_ngrams(py::handle by_id, py::handle links, py::handle weights) {
+  if (links.is_none()) return {};
+  const Tensor pieces(by_id, "the language model", {kAny}), trie(links, "its links", {3, kAny});
+  const int64_t stride = trie.size(1);
+  const int32_t* words = trie.ints();
+  const float* log_probs = Tensor(weights, "its weights", {2, stride}).floats();
+  return {pieces.size(0), pieces.ints(),     words, words + stride, words + 2 * stride,
+          log_probs,      log_probs + stride};
+}
+
 void bind_glance(py::module_& module);
 void bind_ctc(py::module_& module);
+void bind_trees(py::module_& module);
 void bind_dag(py::module_& module);
 void bind_logits(py::module_& module);
 void bind_layers(py::module_& module);

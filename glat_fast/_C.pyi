@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+from torch import Tensor
 
 _Result = TypeVar("_Result")
 
@@ -17,6 +18,7 @@ def activation_bits() -> int: ...
 class Program:
     def record(self, work: Callable[[], _Result]) -> _Result: ...
     def replay(self) -> None: ...
+    def replay_until(self, flags: Tensor) -> None: ...
 
 class WordCache:
     def encode(

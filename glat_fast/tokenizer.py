@@ -74,6 +74,10 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._pieces.get_piece_size()
 
+    @property
+    def unknown_id(self) -> int:
+        return self._pieces.unk_id()
+
     @cached_property
     def vocabulary(self) -> list[str]:
         return self._pieces.id_to_piece(list(range(len(self))))

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def convert(
-    teacher: Annotated[
+    origin: Annotated[
         str,
         Option("--from", metavar="NAME|DIR", help="A T5 or Marian model, or an at model of ours."),
     ],
@@ -46,6 +46,9 @@ def convert(
     minutes: options.Minutes = None,
     resume: options.ResumeRun = False,
     arch: Annotated[str | None, Option(metavar="glat-ctc|dag", help="[default: glat-ctc]")] = None,
+    teacher: Annotated[
+        bool, Option(help="Keep the teacher in the folder, to verify the student's drafts.")
+    ] = True,
     decoder_layers: Annotated[
         int | None, Option(min=1, metavar="N", help="[default: half of the teacher's]")
     ] = None,
@@ -68,7 +71,7 @@ def convert(
     batch_tokens: options.BatchTokens = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Turn a pretrained translator into a one-pass model, from source text alone."""
+    """Give a pretrained translator a one-pass student, from source text alone."""
     targets: list[Path | None] = [*(tgt or ())]
     if len(targets) > len(src):
         raise UserError(f"there are {len(targets)} --tgt for {len(src)} --src")
@@ -91,21 +94,22 @@ def convert(
     shape = options.given(decoder_layers=decoder_layers, upsampling=upsampling, shortlist=shortlist)
 
     from glat_fast import hardware
-    from glat_fast.model import loading
+    from glat_fast.model import loading, pairing
     from glat_fast.training import lessons, place, start, student
     from glat_fast.training.checkpoint import CHECKPOINT, WORK
     from glat_fast.translation.plan import Plan
 
     resume = resume and (out / CHECKPOINT).exists()  # the teacher's work is always taken up again
     given = given if resume or arch == "dag" else NEW_STUDENT | given
-    plan = Plan(model=teacher, prefix=prefix, precision=None, batch_tokens=None)
+    plan = Plan(model=origin, prefix=prefix, precision=None, batch_tokens=None)
 
     learned: list[Iterator[str]] = []  # on the first rank
 
     def begin() -> tuple[Any, Any]:
         if not resume:
             place.check_free(out)
-        parts, wanted = loading.read(teacher, prefix), student.Shape(**shape, **chosen)
+        parts, wanted = loading.read(origin, prefix), student.Shape(**shape, **chosen)
+        parts = parts.teacher or parts
         settings = Settings.fresh(given, {}, wanted.config(parts.config))
         hardware.resolve_precision(precision, ranks.device, False, parts.config.form.fits_fp16)
         (out / WORK).mkdir(parents=True, exist_ok=True)
@@ -124,7 +128,10 @@ def convert(
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
         init = partial(student.student, parts, wanted, vocab_size, settings.seed)
         request = Request(out=out, resume=resume, given=given, shape=shape, init=init)
-        return start.begin(request, [pairs], valid)
+        begun = start.begin(request, [pairs], valid)
+        kept = teacher and pairing.can_draft(begun.run.config)
+        begun.run.partner = parts.rounded() if kept else None
+        return begun
 
     with run.job(out, device, threads) as ranks:
         checkpoint, valid = ranks.prepare(begin)
@@ -136,7 +143,7 @@ def _add_language_model(out: Path, lines: Iterator[str], valid: Any, device: Any
     from glat_fast.model import folder
     from glat_fast.training import ranking
 
-    if ranking.suits((parts := folder.read(out)).config):
+    if ranking.suits((parts := folder.read(out, with_teacher=False)).config):
         made = ranking.estimated(parts, lines)
         folder.save_ranking(out, ranking.tuned(parts, made, valid, device) if valid else made)
 

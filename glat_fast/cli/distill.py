@@ -6,6 +6,7 @@ from typer import Option
 from glat_fast.cli import job, options
 from glat_fast.documents import records
 from glat_fast.documents.handling import Handling
+from glat_fast.model.search import Search
 from glat_fast.reading import open_lines
 
 
@@ -19,9 +20,13 @@ def distill(
     resume: options.Resume = False,
     beam: Annotated[
         int | None,
-        Option(min=1, max=256, metavar="N", help="[default: 4, for an autoregressive teacher]"),
+        Option(min=1, max=256, metavar="N", help="[default: 4, for an at model with no drafter]"),
     ] = None,
     prefix: options.Prefix = None,
+    one_pass: options.OnePass = False,
+    tolerance: options.Tolerance = 0.0,
+    draft: options.Draft = None,
+    drafter: options.Drafter = None,
     split: options.Split = True,
     protect: options.Protect = True,
     keep: options.Keep = None,
@@ -45,8 +50,17 @@ def distill(
         field=field,
     )
     with open_lines(source, encoding, records.parser(handling)) as reader:
+        from glat_fast.translation.plan import Plan
         from glat_fast.translation.teacher import plan_for
 
         options.use_threads(threads)
-        plan = plan_for(teacher, prefix, beam, precision, batch_tokens, handling)
-        job.run(plan, device, reader, source, target, resume)
+        plan = Plan(
+            model=teacher,
+            precision=precision,
+            batch_tokens=batch_tokens,
+            prefix=prefix,
+            drafter=drafter,
+            search=Search(beam=beam, one_pass=one_pass, tolerance=tolerance, draft=draft),
+            handling=handling,
+        )
+        job.run(plan_for(plan), device, reader, source, target, resume)

@@ -26,6 +26,10 @@ def evaluate(
     model: options.Model = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     prefix: options.Prefix = None,
+    one_pass: options.OnePass = False,
+    tolerance: options.Tolerance = 0.0,
+    draft: options.Draft = None,
+    drafter: options.Drafter = None,
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
@@ -47,23 +51,35 @@ def evaluate(
         read_sides([src, *ref], encoding) if ref else Files(src, None, "--ref").read(encoding)
     )
     from glat_fast.translation import scoring
+    from glat_fast.translation.plan import Plan
     from glat_fast.translation.translator import Asked, Translator
 
     options.use_threads(threads)
-    translator = Translator.load(model, device, precision, shortlist=shortlist, prefix=prefix)
-    search = Search(lengths, reranker, iterations, beam)
-    translator.model.settled(search)  # refused before a reranker is loaded
+    search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
+    translator = Plan(
+        model=model,
+        precision=precision,
+        batch_tokens=batch_tokens,
+        shortlist=shortlist,
+        prefix=prefix,
+        drafter=drafter,
+        search=search,
+    ).translator(device)
+    translator.settled(search)  # refused before a reranker is loaded
     opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
     translate = partial(translator.run, search=opened, batch_tokens=batch_tokens, handling=handling)
     with _kept(output, [src, *(ref or ())], sources) as write:
         report, translations = scoring.evaluate(translate, sources, references)
         write(translations)
+    per_pass = translator.tokens_per_pass and round(translator.tokens_per_pass, 3)
     if as_json:
-        print(json.dumps(report))
+        print(json.dumps(report | {"tokens_per_pass": per_pass}))
         return
     print(f"BLEU   {report['bleu']:.2f}  {report['bleu_signature']}")
     print(f"chrF   {report['chrf']:.2f}  {report['chrf_signature']}")
     print(f"speed  {report['sentences_per_second']} sentences/s, over {report['sentences']}")
+    if per_pass and per_pass > 1:
+        print(f"draft  {per_pass:.2f} tokens a pass")
 
 
 @contextmanager

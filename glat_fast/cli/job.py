@@ -40,12 +40,15 @@ def run(
 ) -> None:
     from glat_fast import hardware
     from glat_fast.translation.hypotheses import json_line
-    from glat_fast.translation.output import Record, open_output, refuse_overwriting
+    from glat_fast.translation.output import Record, open_output, refuse_overwriting, stopped_job
     from glat_fast.translation.schedule import translations
     from glat_fast.translation.windows import windows
     from glat_fast.translation.workers import open_engines
 
     refuse_overwriting(source, output)
+    stopped = stopped_job(output) if resume and output else None
+    if stopped and stopped.before_teachers:
+        plan = plan.as_begun(stopped.model)
     devices = hardware.resolve_devices(device)
     typed = source is None and sys.stdin.isatty()
     on_screen = typed or (output is None and sys.stdout.isatty())

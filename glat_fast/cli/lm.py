@@ -50,7 +50,7 @@ def lm(
     from glat_fast.training import ranking
 
     options.use_threads(threads)
-    where, parts = hardware.resolve_device(device), folder.read(model)
+    where, parts = hardware.resolve_device(device), folder.read(model, with_teacher=False)
     if not ranking.suits(parts.config):
         raise UserError(f"a language model is for a CTC model, and this one is {parts.config.arch}")
     assert parts.tokenizer is not None

@@ -62,6 +62,24 @@ Beam = Annotated[
     int | None,
     Option(min=1, metavar="N", help="1 is greedy, with no language model. [default: the model's]"),
 ]
+OnePass = Annotated[
+    bool, Option("--one-pass", help="The student alone: faster, and its text is much worse.")
+]
+Tolerance = Annotated[
+    float,
+    Option(min=0, metavar="NATS", help="Keep a drafted token that is so near the teacher's best."),
+]
+Draft = Annotated[
+    int | None,
+    Option(min=0, metavar="N", help="The most drafted tokens in a pass. [default: as many as pay]"),
+]
+Drafter = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|DIR",
+        help="A CTC model that drafts for an autoregressive one. The bundled one is 'default'.",
+    ),
+]
 Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
 

@@ -44,7 +44,8 @@ def train(
         str | None,
         Option(
             metavar="NAME|DIR",
-            help="Go on from this model's weights and tokenizer. The bundled one is 'default'.",
+            help="Go on from this model's weights and tokenizer. The bundled one is 'default'. "
+            "Of a student and its teacher, the student trains, unless --arch is at.",
         ),
     ] = None,
     prefix: options.Prefix = None,
@@ -200,7 +201,7 @@ def _begin(request: Request, ranks: "Ranks") -> "Start":
     inputs, valid = request.inputs, request.inputs.valid()
     if inputs.init is not None and not request.resume:
         model = start.initial(request)
-        fits_fp16 = model.config.form.fits_fp16
+        fits_fp16 = (model.teacher or model).config.form.fits_fp16
         hardware.resolve_precision(inputs.precision, ranks.device, fits_fp16=fits_fp16)
         request = replace(request, init=lambda text: model)
     return start.begin(request, inputs.texts(), valid)

@@ -23,6 +23,10 @@ def translate(
     ] = None,
     resume: options.Resume = False,
     prefix: options.Prefix = None,
+    one_pass: options.OnePass = False,
+    tolerance: options.Tolerance = 0.0,
+    draft: options.Draft = None,
+    drafter: options.Drafter = None,
     lengths: options.Lengths = 1,
     reranker: options.Reranker = None,
     iterations: options.Iterations = None,
@@ -60,13 +64,15 @@ def translate(
         from glat_fast.translation.plan import Plan
 
         options.use_threads(threads)
+        n_best = n_best or (1 if scores else None)
         plan = Plan(
             model=model,
             precision=precision,
             batch_tokens=batch_tokens,
             shortlist=shortlist,
             prefix=prefix,
-            search=Search(lengths, reranker, iterations, beam, n_best or (1 if scores else None)),
+            drafter=drafter,
+            search=Search(lengths, reranker, iterations, beam, n_best, one_pass, tolerance, draft),
             handling=handling,
         )
         job.run(plan, device, reader, source, output, resume)

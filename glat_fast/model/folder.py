@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import safetensors.torch
 
 from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
-from glat_fast.model import ranking, storage
+from glat_fast.model import pairing, ranking, storage
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.network import GLAT
 from glat_fast.model.parts import Parts
@@ -19,11 +18,14 @@ from glat_fast.model.ranking import Ranking
 from glat_fast.tokenizer import Tokenizer
 
 # 1 lacks `copy`. 2 lacks `form`, the special ids, `ranking` and `extra_files`, and has only fp32
-# weights. The defaults are what those models do.
-FORMAT_VERSION = 3
+# weights. The defaults are what those models do. 3 lacks `teacher`, and is still written for a
+# model that has none.
+FORMAT_VERSION, FORMAT_WITHOUT_TEACHER = 4, 3
 CONFIG, WEIGHTS, TOKENIZER = FILES = "config.json", "model.safetensors", "tokenizer.model"
-EXTRA_FILES = "frozen.safetensors", "target.model", "lm.safetensors"
-FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = EXTRA_FILES
+FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = "frozen.safetensors", "target.model", "lm.safetensors"
+TEACHER_FILES = "teacher.safetensors", "teacher-tokenizer.model", "teacher-target.model"
+TEACHER_WEIGHTS, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER = TEACHER_FILES
+EXTRA_FILES = FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL, *TEACHER_FILES
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
@@ -33,36 +35,43 @@ class Described(NamedTuple):
     config: GLATConfig
     extra: list[str]  # which of EXTRA_FILES the model has
     ranking: dict[str, Any]  # the settings of its language model, if it has one
+    teacher: GLATConfig | None = None
+
+    def json(self) -> bytes:
+        version = FORMAT_WITHOUT_TEACHER if self.teacher is None else FORMAT_VERSION
+        fields = {"format_version": version, **asdict(self.config)}
+        fields |= {"ranking": self.ranking, "extra_files": self.extra}
+        fields |= {} if self.teacher is None else {"teacher": asdict(self.teacher)}
+        return (json.dumps(fields, indent=2) + "\n").encode()
 
 
-def save(folder: Path, parts: Parts, frozen: Collection[str] = ()) -> None:
-    """The `frozen` weights get a file of their own. The config comes last: it marks a whole folder.
-
-    A file that would not change is not written again.
-    """
+def save(folder: Path, parts: Parts) -> None:
+    """The config comes last: it marks a whole folder. A file that would not change is left."""
     groups: dict[str, storage.Weights] = {WEIGHTS: {}}
     for name, weight in parts.weights.items():
-        groups.setdefault(FROZEN if name in frozen else WEIGHTS, {})[name] = weight.contiguous()
-    files = {
-        name: safetensors.torch.save(storage.compact(weights) if parts.compact else weights)
-        for name, weights in groups.items()
-    }
-    if parts.tokenizer is not None:
-        files[TOKENIZER] = parts.tokenizer.proto
-        if parts.tokenizer.target_proto is not None:
-            files[TARGET_TOKENIZER] = parts.tokenizer.target_proto
+        groups.setdefault(FROZEN if name in parts.frozen else WEIGHTS, {})[name] = weight
+    files = {name: storage.dumps(weights, parts.compact) for name, weights in groups.items()}
+    files |= _tokenizer_files(parts.tokenizer, TOKENIZER, TARGET_TOKENIZER)
     if parts.ranking is not None:
         files[LANGUAGE_MODEL] = safetensors.torch.save(ranking.stored(parts.ranking.lm))
-    extra = [name for name in EXTRA_FILES if name in files]
-    _write(folder, files, Described(parts.config, extra, _settings(parts.ranking)))
+    if (teacher := parts.teacher) is not None:
+        files[TEACHER_WEIGHTS] = storage.dumps(pairing.beyond(parts, teacher), teacher.compact)
+        files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
+    extra, settings = [name for name in EXTRA_FILES if name in files], _settings(parts.ranking)
+    _write(folder, files, Described(parts.config, extra, settings, teacher and teacher.config))
 
 
 def save_ranking(folder: Path, new: Ranking) -> None:
     """The weights' files stay as they are."""
-    config, extra, _ = read_config(folder)
-    extra = [name for name in EXTRA_FILES if name in (*extra, LANGUAGE_MODEL)]
+    described = read_config(folder)
+    extra = [name for name in EXTRA_FILES if name in (*described.extra, LANGUAGE_MODEL)]
     files = {LANGUAGE_MODEL: safetensors.torch.save(ranking.stored(new.lm))}
-    _write(folder, files, Described(config, extra, _settings(new)))
+    _write(folder, files, described._replace(extra=extra, ranking=_settings(new)))
+
+
+def _tokenizer_files(tokenizer: Tokenizer | None, *names: str) -> dict[str, bytes]:
+    protos = () if tokenizer is None else (tokenizer.proto, tokenizer.target_proto)
+    return {name: proto for name, proto in zip(names, protos, strict=False) if proto is not None}
 
 
 def _settings(ranked: Ranking | None) -> dict[str, Any]:
@@ -70,10 +79,7 @@ def _settings(ranked: Ranking | None) -> dict[str, Any]:
 
 
 def _write(folder: Path, files: dict[str, bytes], described: Described) -> None:
-    fields = {"format_version": FORMAT_VERSION, **asdict(described.config)}
-    fields |= {"ranking": described.ranking, "extra_files": described.extra}
-    files = files | {CONFIG: (json.dumps(fields, indent=2) + "\n").encode()}
-    for name, data in files.items():
+    for name, data in (files | {CONFIG: described.json()}).items():
         if not ((folder / name).is_file() and (folder / name).read_bytes() == data):
             write_atomically(folder / name, data)
     for name in set(EXTRA_FILES) - set(described.extra):
@@ -103,26 +109,41 @@ def read_config(folder: Path) -> Described:
         extra = fields.pop("extra_files", [])
         if unknown := set(extra) - set(EXTRA_FILES):
             raise ValueError(f"a model has no file called {unknown.pop()}")
-        settings = dict(fields.pop("ranking", {}))
-        return Described(GLATConfig.from_json(fields), extra, settings)
+        settings, teacher = dict(fields.pop("ranking", {})), fields.pop("teacher", None)
+        teacher = None if teacher is None else GLATConfig.from_json(dict(teacher))
+        return Described(GLATConfig.from_json(fields), extra, settings, teacher)
     except (ValueError, TypeError) as error:
         raise UserError(f"cannot read {folder / CONFIG}: {error}") from None
 
 
-def read(folder: Path, needs_tokenizer: bool = True) -> Parts:
-    config, extra, settings = read_config(folder)
-    _need(folder, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *extra)
-    tokenizer = None
-    if (folder / TOKENIZER).is_file():
-        target = folder / TARGET_TOKENIZER if TARGET_TOKENIZER in extra else None
-        tokenizer = Tokenizer.load(folder / TOKENIZER, target)
-    _check_size(tokenizer, config, folder / TOKENIZER)
+def read(folder: Path, needs_tokenizer: bool = True, with_teacher: bool = True) -> Parts:
+    config, extra, settings, teacher = read_config(folder)
+    own = [name for name in extra if name not in TEACHER_FILES]
+    _need(folder, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *own)
+    tokenizer = _read_tokenizer(folder, extra, config, TOKENIZER, TARGET_TOKENIZER)
     stored = storage.read(folder / WEIGHTS)
-    if FROZEN in extra:
-        stored |= storage.read(folder / FROZEN)
+    frozen = storage.expand(storage.read(folder / FROZEN)) if FROZEN in extra else {}
     ranked = _read_ranking(folder, settings) if LANGUAGE_MODEL in extra else None
-    parts = Parts(config, storage.expand(stored), tokenizer, storage.is_compact(stored), ranked)
-    return parts.check(folder / WEIGHTS)
+    weights, compact = storage.expand(stored) | frozen, storage.is_compact(stored)
+    parts = Parts(config, weights, tokenizer, compact, ranked, frozenset(frozen))
+    parts.check(folder / WEIGHTS)
+    if teacher is None or not with_teacher:
+        return parts
+    _need(folder, TOKENIZER, TEACHER_WEIGHTS, TEACHER_TOKENIZER, *extra)
+    tokenizer = _read_tokenizer(folder, extra, teacher, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
+    stored = storage.read(folder / TEACHER_WEIGHTS)
+    rest = Parts(teacher, storage.expand(stored), tokenizer, storage.is_compact(stored))
+    return pairing.paired(parts, pairing.completed(parts, rest).check(folder / TEACHER_WEIGHTS))
+
+
+def _read_tokenizer(
+    folder: Path, extra: list[str], config: GLATConfig, name: str, target: str
+) -> Tokenizer | None:
+    if not (folder / name).is_file():
+        return None
+    tokenizer = Tokenizer.load(folder / name, folder / target if target in extra else None)
+    _check_size(tokenizer, config, folder / name)
+    return tokenizer
 
 
 def _read_ranking(folder: Path, settings: dict[str, Any]) -> Ranking:
@@ -137,22 +158,27 @@ def _read_ranking(folder: Path, settings: dict[str, Any]) -> Ranking:
         raise UserError(f"cannot read the ranking in {folder / CONFIG}: {error}") from None
 
 
-def digest(folder: Path) -> str:
-    """Identifies a model, wherever its folder is."""
-    total = hashlib.sha256()
-    for name in (*FILES, *read_config(folder).extra):
+def digest(folder: Path, with_teacher: bool = True) -> str:
+    """Identifies a model, wherever its folder is. Without its teacher, as if it never had one."""
+    described, config = read_config(folder), (folder / CONFIG).read_bytes()
+    if described.teacher is not None and not with_teacher:
+        extra = [name for name in described.extra if name not in TEACHER_FILES]
+        config = (described := described._replace(extra=extra, teacher=None)).json()
+    total = hashlib.sha256(hashlib.sha256(config).digest())
+    for name in (WEIGHTS, TOKENIZER, *described.extra):
         with (folder / name).open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
 
 
-def check_version(fields: Any, newest: int) -> None:
-    """Remove the format version from `fields`, and refuse one that this release cannot read."""
+def check_version(fields: Any, newest: int) -> int:
+    """Take the format version out of `fields`, and refuse one that this release cannot read."""
     version = fields.pop("format_version", None) if isinstance(fields, dict) else None
     if not isinstance(version, int) or version < 1:
         raise UserError("it has no format_version, so glat-fast did not write it")
     if version > newest:
         raise UserError(f"its format is {version}, and this release reads up to {newest}: upgrade")
+    return version
 
 
 def _need(folder: Path, *names: str) -> None:

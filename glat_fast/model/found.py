@@ -13,6 +13,7 @@ class Found(NamedTuple):
     paths: Tensor | None = None  # one for each source, for `Architecture.written_by`
     scores: Tensor | None = None  # log-probabilities; -inf where there is no candidate
     merits: Tensor | None = None  # what ranked the candidates, if their scores did not
+    passes: Tensor | None = None  # of a left-to-right decoder, for each source
 
     def best(self, sources: int, count: int, merits: Tensor) -> "Found":
         """Each source's `count` candidates of most merit."""

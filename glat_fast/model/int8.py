@@ -19,14 +19,18 @@ from glat_fast.ops._network.recording import activations
 
 @torch.no_grad()
 def quantise(model: GLAT) -> None:
-    """In place, for a model on the CPU in fp32. Afterwards it can only translate."""
+    """In place, for a model on the CPU in fp32. Afterwards it can only translate.
+
+    An encoder that it shares with another model may be in int8 already.
+    """
     decoder, shared = model.decoder, _Buffer()
     # T5's last norm has a few gains that dwarf the rest.
     gain = decoder.get_parameter(f"feed.{len(decoder.feed) - 1}.norm.gain")
     words = _Vocabulary(
         model.vocabulary, model.embedding, gain if model.config.form.norm == "rms" else None
     )
-    _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, shared)
+    if isinstance(model.encoder.feed[0], FeedForward):
+        _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, shared)
     _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, shared)
     for index, (cross, memory) in enumerate(zip(decoder.cross, decoder.recall, strict=True)):
         _swap_attention(cross, shared)

@@ -68,7 +68,10 @@ class GLAT(nn.Module):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "GLAT":
-        """A model folder, or a T5 or Marian model's folder or hub name: on the CPU, in fp32."""
+        """A model folder, or a T5 or Marian model's folder or hub name: on the CPU, in fp32.
+
+        Of a folder that has a student and its teacher, this is the student.
+        """
         from glat_fast.model import loading
 
         return loading.load(path, needs_tokenizer=False).eval()
@@ -121,8 +124,8 @@ class GLAT(nn.Module):
         found = self.search(source, search.opened(lambda model: Reranker(model, self)))
         return found.tokens, found.lengths
 
-    def settled(self, search: Search[Any]) -> Search[Any]:
-        return search.settled(self.config, self.ranking.beam if self.ranking else 1)
+    def settled(self, search: Search[Any], has_drafter: bool = False) -> Search[Any]:
+        return search.settled(self.config, self.ranking.beam if self.ranking else 1, has_drafter)
 
     @property
     def recordable(self) -> bool:

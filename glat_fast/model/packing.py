@@ -57,6 +57,11 @@ class Packing:
         each = self.lengths.shape[0] // by_source.shape[0]
         return by_source if each == 1 else by_source.repeat_interleave(each, 0)
 
+    def rows(self, width: int) -> Tensor:
+        """[B, width]: each sentence's packed rows, of which its last stands for any padding."""
+        steps = torch.arange(width, device=self.lengths.device)
+        return self.offsets[:-1, None] + steps.minimum(self.lengths[:, None] - 1)
+
     def pack(self, padded: Tensor) -> Tensor:
         """[B, longest, ...] to [N, ...]."""
         rows = padded.flatten(0, 1)

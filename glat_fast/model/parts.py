@@ -23,6 +23,8 @@ class Parts:
     tokenizer: Tokenizer | None
     compact: bool = False  # whether the weights are int8 on the disk
     ranking: Ranking | None = None
+    frozen: frozenset[str] = frozenset()  # the weights that have a file of their own
+    teacher: "Parts | None" = None  # verifies what this model drafts
 
     @classmethod
     def of(cls, model: GLAT) -> "Parts":
@@ -30,6 +32,10 @@ class Parts:
             raise UserError("a model that runs in int8 no longer has its weights: load it again")
         weights = storage.expand({name: x.cpu() for name, x in model.state_dict().items()})
         return cls(model.config, weights, model.tokenizer, ranking=model.ranking)
+
+    def rounded(self) -> "Parts":
+        """To be stored in int8, and with the weights that it will then have."""
+        return replace(self, weights=storage.expand(storage.compact(self.weights)), compact=True)
 
     def network(self) -> GLAT:
         """It takes these weights, without a copy. Raises RuntimeError if they do not fit."""
@@ -67,7 +73,8 @@ class Parts:
             known = " ".join(filter(LANGUAGE_TAG.fullmatch, self.tokenizer.vocabulary)) or "none"
             raise UserError(f"the model has no language tag {tag[0]}; it has {known}")
         (ids,) = self.tokenizer.encode([text.strip()])
-        return replace(self, config=replace(self.config, prefix=tuple(ids)))
+        teacher = self.teacher and self.teacher.with_prefix(text)
+        return replace(self, config=replace(self.config, prefix=tuple(ids)), teacher=teacher)
 
 
 def _sizes(config: GLATConfig) -> Iterator[tuple[str, list[int]]]:

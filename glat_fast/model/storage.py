@@ -50,6 +50,11 @@ def _load(path: Path) -> Weights:
         raise UserError(f"cannot read {path}: {cause}") from None
 
 
+def dumps(weights: Weights, compacted: bool) -> bytes:
+    stored = compact(weights) if compacted else weights
+    return safetensors.torch.save({name: x.contiguous() for name, x in stored.items()})
+
+
 def compact(weights: Weights) -> Weights:
     """A quarter of the size. Ids, too, take the narrowest type that holds them."""
     stored = {}

@@ -7,6 +7,7 @@ from glat_fast.ops.ctc_align import ctc_align
 from glat_fast.ops.ctc_beam_search import ctc_beam_search
 from glat_fast.ops.ctc_bigram_loss import ctc_bigram_loss
 from glat_fast.ops.ctc_collapse import ctc_collapse
+from glat_fast.ops.ctc_draft import ctc_draft
 from glat_fast.ops.ctc_loss import ctc_loss
 from glat_fast.ops.dag_align import dag_align
 from glat_fast.ops.dag_decode import dag_decode
@@ -23,6 +24,7 @@ from glat_fast.ops.linear_ctc_loss import linear_ctc_loss
 from glat_fast.ops.linear_gather import linear_gather
 from glat_fast.ops.linear_max import linear_max
 from glat_fast.ops.linear_topk import linear_topk
+from glat_fast.ops.linear_tree_accept import linear_tree_accept
 from glat_fast.ops.ngram_lm import NGramLM
 from glat_fast.ops.replace_embeddings import replace_embeddings
 
@@ -32,6 +34,7 @@ __all__ = [
     "ctc_beam_search",
     "ctc_bigram_loss",
     "ctc_collapse",
+    "ctc_draft",
     "ctc_loss",
     "dag_align",
     "dag_decode",
@@ -48,6 +51,7 @@ __all__ = [
     "linear_gather",
     "linear_max",
     "linear_topk",
+    "linear_tree_accept",
     "replace_embeddings",
     "resolve_backend",
 ]

@@ -38,7 +38,8 @@ class BestModel:
         at = self._run.position
         at.best = [(bleu, step) for bleu, step in at.best if self._is_whole(step)]
         try:
-            self._run.ranking = folder.read(self._out).ranking or self._run.ranking  # as from `lm`
+            found, _ = self._run.own_and_partner(folder.read(self._out))
+            self._run.ranking = found.ranking or self._run.ranking  # as from `lm`
             return
         except UserError as error:
             cause = error
@@ -80,7 +81,7 @@ class BestModel:
         run, device = self._run, self._learner.model.embedding.device
         if self._valid is None or run.ranking is None:
             return
-        parts = folder.read(self._out)
+        parts = folder.read(self._out, with_teacher=False)
         run.ranking = ranking.tuned(parts, run.ranking, self._valid, device)
         run.position.greedy_won = run.ranking.beam == 1
         self._save(parts)
@@ -95,8 +96,14 @@ class BestModel:
         self._save(self._parts(weights))
 
     def _save(self, parts: Parts) -> None:
-        kept = None if self._run.position.greedy_won else self._run.ranking
-        folder.save(self._out, replace(parts, ranking=kept), frozen=self._learner.frozen)
+        run = self._run
+        kept = None if run.position.greedy_won else run.ranking
+        parts = replace(parts, ranking=kept, frozen=frozenset(self._learner.frozen))
+        if run.partner is not None and run.config.architecture.causal:
+            parts = replace(run.partner, teacher=parts)
+        elif run.partner is not None:
+            parts = replace(parts, teacher=run.partner)
+        folder.save(self._out, parts)
 
     def _path(self, step: int) -> Path:
         return self._out / WORK / f"step-{step}.safetensors"
@@ -131,9 +138,9 @@ class BestModel:
             weights = storage.expand(storage.compact(weights))
         else:
             precision = _name_of(like.dtype)
-        model = self._parts(weights).network()
-        translator = Translator.of(model, like.device, precision)
-        output = translator.run(valid[0], model.architecture.validation_search, None, AS_IT_IS)
+        translator = Translator.of(self._parts(weights), like.device, precision)
+        search = self._run.config.architecture.validation_search
+        output = translator.run(valid[0], search, None, AS_IT_IS)
         return BLEU(force=True).corpus_score(output, [valid[1]]).score
 
 

@@ -75,6 +75,15 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     inputs: Inputs = field(default_factory=Inputs)
     ranking: Ranking | None = None  # that came with the first weights
+    # The model's teacher or drafter, which does not train. The model folder keeps it, not this file.
+    partner: Parts | None = None
+
+    def own_and_partner(self, both: Parts) -> tuple[Parts, Parts | None]:
+        """Of a folder's models: the one that this run trains, and any other."""
+        student = replace(both, teacher=None)
+        if both.teacher is not None and self.config.architecture.causal:
+            return both.teacher, student
+        return student, both.teacher
 
     def weights(self) -> dict[str, Tensor]:
         return {k.removeprefix(WEIGHT): x for k, x in self.tensors.items() if k.startswith(WEIGHT)}

@@ -105,7 +105,10 @@ def _frames(
     parts: Parts, codec: FlatCodec, sources: list[str], device: torch.device
 ) -> tuple[list[int], list[tuple[torch.Tensor, ...]]]:
     """The lines that the model can read whole, and in that order their batches for a beam."""
-    net, ids = Translator.of(parts.network(), device, None).model, codec.encode_flat(sources)
+    net, ids = (
+        Translator.of(replace(parts, teacher=None), device, None).model,
+        codec.encode_flat(sources),
+    )
     sizes = ids.lengths()
     order = [i for i in np.argsort(-sizes).tolist() if 0 < sizes[i] <= net.config.max_source]
     if not order:

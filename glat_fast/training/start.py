@@ -4,13 +4,14 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
-from glat_fast.model import archs, loading
+from glat_fast.model import archs, folder, loading
 from glat_fast.model.config import PRESETS
 from glat_fast.model.parts import Parts
 from glat_fast.parallel import Pair
@@ -24,8 +25,6 @@ from glat_fast.training.text import Text, set_aside
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "default"
-
 
 class Start(NamedTuple):
     run: Checkpoint
@@ -33,10 +32,19 @@ class Start(NamedTuple):
 
 
 def initial(request: Request) -> Parts:
-    """The model of --init. Of its shape, only `FREE_SHAPE` can change."""
-    name, shape = request.inputs.init, request.shape
-    bundled = name == DEFAULT_MODEL and not Path(DEFAULT_MODEL).is_dir()
-    parts = loading.read(None if bundled else name, request.inputs.prefix)
+    """The model of --init. Of its shape, only `FREE_SHAPE` can change.
+
+    A student goes on alone, since its teacher would overrule all that it learns. With the teacher's
+    --arch, the result is the student with that teacher, which is the one to train.
+    """
+    both = loading.read(request.inputs.init, request.inputs.prefix)
+    if both.teacher is not None and request.given.get("arch") == both.teacher.config.arch:
+        return replace(both, teacher=_reshaped(both.teacher, request))
+    return _reshaped(replace(both, teacher=None), request)
+
+
+def _reshaped(parts: Parts, request: Request) -> Parts:
+    shape = request.shape
     for key, value in (shape | request.given).items():
         if key in ("arch", *NETWORK) and value != (own := getattr(parts.config, key)):
             raise UserError(f"cannot have {flag(key)} {value}: the model of --init has {own}")
@@ -99,12 +107,16 @@ def _new(request: Request, text: Text) -> Checkpoint:
 
 
 def _from(model: Parts, request: Request) -> Checkpoint:
+    partner = model.teacher
+    if partner is not None and request.given.get("arch") == partner.config.arch:
+        model, partner = partner, replace(model, teacher=None)
     assert model.tokenizer is not None
     settings = replace(Settings.fresh(request.given, {}, model.config), compact=model.compact)
     config = replace(model.config, dropout=settings.dropout)
     tensors = {WEIGHT + name: weight for name, weight in model.weights.items()}
     inputs = request.inputs.absolute()
-    return Checkpoint(settings, config, model.tokenizer, Position(), tensors, inputs, model.ranking)
+    at, ranking = Position(), model.ranking
+    return Checkpoint(settings, config, model.tokenizer, at, tensors, inputs, ranking, partner)
 
 
 def _resumed(request: Request) -> Checkpoint:
@@ -121,7 +133,19 @@ def _resumed(request: Request) -> Checkpoint:
     _report_changes(run.inputs, new)
     run.inputs = run.inputs.updated(new)
     run.config = replace(run.config, dropout=run.settings.dropout)
+    run.partner = _partner(run, request.out)
     return run
+
+
+def _partner(run: Checkpoint, out: Path) -> Parts | None:
+    """The folder's. If that is damaged, a drafter may still be found where the run began."""
+    with suppress(UserError):
+        return run.own_and_partner(folder.read(out))[1]
+    if run.config.architecture.causal and (origin := run.inputs.init) is not None:
+        with suppress(UserError):
+            if (path := loading.own_folder(origin)) is not None:
+                return run.own_and_partner(folder.read(path).with_prefix(run.inputs.prefix))[1]
+    return None
 
 
 def _report_changes(old: Inputs, new: Inputs) -> None:

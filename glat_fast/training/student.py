@@ -9,7 +9,6 @@ import torch
 
 from glat_fast import pieces
 from glat_fast.errors import UserError
-from glat_fast.model import storage
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.parts import Parts
 from glat_fast.model.storage import Weights
@@ -63,7 +62,7 @@ def student(teacher: Parts, shape: Shape, vocab_size: int | None, seed: int, tex
     parts = Parts(config, weights, teacher.tokenizer)
     if vocab_size is not None and vocab_size < config.vocab_size:
         parts = _with_fewer_pieces(parts, vocab_size, text)
-    return replace(parts, weights=storage.expand(storage.compact(parts.weights)), compact=True)
+    return parts.rounded()
 
 
 def stretched(parts: Parts, upsampling: float) -> Parts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glat_fast.documents.draft import Draft
+from glat_fast.documents.segments import Segments
 from glat_fast.documents.sentence import Align
 from glat_fast.translation.hypotheses import Hypothesis, best_choices
 from glat_fast.translation.protocols import Codec, Running, Translated
@@ -15,14 +15,14 @@ from glat_fast.translation.splitting import Pieces
 class Answers:
     def __init__(
         self,
-        draft: Draft,
+        segments: Segments,
         pieces: Pieces,
         results: list[tuple[np.ndarray, Translated]],
         runner: Running,
         codec: Codec,
     ) -> None:
         """`results` has each batch with the indices of its pieces."""
-        self._draft, self._pieces, self._results = draft, pieces, results
+        self._segments, self._pieces, self._results = segments, pieces, results
         self._runner, self._codec, self._kept = runner, codec, runner.kept
         self._texts = [""] * (len(pieces.sizes) * runner.kept)  # of each piece's candidates
         for batch, found in results:
@@ -34,9 +34,9 @@ class Answers:
         if (count := self._runner.n_best) is None:
             return self._finished(self._texts, None)
         scores, merits = self._numbers()
-        owners = np.array(self._pieces.each_with(self._draft.owners), np.int64)
-        choices, possible = best_choices(self._texts, merits, owners, self._draft.lines, count)
-        lines: list[dict[str, float]] = [{} for _ in range(self._draft.lines)]
+        owners = np.array(self._pieces.each_with(self._segments.owners), np.int64)
+        choices, possible = best_choices(self._texts, merits, owners, self._segments.lines, count)
+        lines: list[dict[str, float]] = [{} for _ in range(self._segments.lines)]
         for choice, exists in zip(choices, possible, strict=True):
             places = np.arange(len(choice)) * self._kept + choice
             texts = self._finished([self._texts[place] for place in places.tolist()], choice)
@@ -68,7 +68,7 @@ class Answers:
                 return None
             return partial(self._aligned, index, 0 if choice is None else int(choice[index]))
 
-        return self._draft.finish(self._pieces.joined(texts), align)
+        return self._segments.finish(self._pieces.joined(texts), align)
 
     @cached_property
     def _homes(self) -> np.ndarray:
@@ -86,7 +86,7 @@ class Answers:
         number, row = self._homes[index]
         found, at = self._results[number][1], row * self._kept + candidate
         assert found.paths is not None
-        (read,) = self._codec.encode([self._draft.sentences[index][:offset]])
+        (read,) = self._codec.encode([self._segments.sentences[index][:offset]])
         so_far, in_all = (
             self._runner.written_by(found.paths[row], tokens)
             for tokens in (len(read), int(self._pieces.sizes[index]) + 1)

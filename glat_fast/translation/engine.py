@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from glat_fast.documents.draft import Draft, Drafter
+from glat_fast.documents.segments import Segments, Segmenter
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.translation.answers import Answers
@@ -27,7 +27,7 @@ class Done(NamedTuple):
 
 
 class _Started(NamedTuple):
-    draft: Draft
+    segments: Segments
     pieces: Pieces
     batches: _Batches
     warnings: list[str]
@@ -35,16 +35,17 @@ class _Started(NamedTuple):
 
 class Engine:
     def __init__(
-        self, runner: Running, codec: Codec, drafter: Drafter, batch_tokens: int | None
+        self, runner: Running, codec: Codec, segmenter: Segmenter, batch_tokens: int | None
     ) -> None:
         if batch_tokens is None:
             on_cpu = runner.thread_tokens * torch.get_num_threads()
             batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
         if batch_tokens < 1:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
-        self._runner, self._codec, self._drafter = runner, codec, drafter
+        self._runner, self._codec, self._segmenter = runner, codec, segmenter
         self._budget = batch_tokens
         self._started: _Started | None = None
+        self.tokens = self.passes = 0  # of a left-to-right decoder, so far; an end is a token
 
     def advance(self, window: Window | None) -> Done:
         """Translate `window`. A GPU only starts it, and answers with the last call's window: it
@@ -56,16 +57,16 @@ class Engine:
         return Done([], []) if started is None else self._finish(started)
 
     def _start(self, window: Window) -> _Started:
-        limit, draft = self._runner.max_source, self._drafter.draft(window.lines)
-        pieces = Pieces(draft.sentences, self._codec, limit)
+        limit, segments = self._runner.max_source, self._segmenter.segment(window.lines)
+        pieces = Pieces(segments.sentences, self._codec, limit)
         warnings = [
-            f"line {window.first + draft.owners[index]} has a sentence of {cut.tokens} tokens, "
+            f"line {window.first + segments.owners[index]} has a sentence of {cut.tokens} tokens, "
             f"and the model takes {limit}: translated in {len(cut.pieces)} pieces"
-            for index, cut in sorted(pieces.cuts.items(), key=lambda item: draft.owners[item[0]])
+            for index, cut in sorted(pieces.cuts.items(), key=lambda item: segments.owners[item[0]])
         ]
         # Longest first: buffers then grow once, and a lack of memory shows at the start.
         order = (-pieces.sizes).argsort(kind="stable")[: np.count_nonzero(pieces.sizes)]
-        return _Started(draft, pieces, self._launch(pieces, order, warnings), warnings)
+        return _Started(segments, pieces, self._launch(pieces, order, warnings), warnings)
 
     def _launch(self, pieces: Pieces, order: np.ndarray, warnings: list[str]) -> _Batches:
         launched = []
@@ -81,9 +82,13 @@ class Engine:
         return launched
 
     def _finish(self, started: _Started) -> Done:
-        draft, pieces, batches, warnings = started
+        segments, pieces, batches, warnings = started
         results = self._collect(pieces, batches, warnings)
-        return Done(Answers(draft, pieces, results, self._runner, self._codec).lines(), warnings)
+        for batch, found in results:
+            if found.passes is not None:
+                self.tokens += int(found.lengths[:: self._runner.kept].sum()) + len(batch)
+                self.passes += int(found.passes.sum())
+        return Done(Answers(segments, pieces, results, self._runner, self._codec).lines(), warnings)
 
     def _collect(
         self, pieces: Pieces, launched: _Batches, warnings: list[str]

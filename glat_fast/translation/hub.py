@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from glat_fast.documents.draft import Drafter
+from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import Handling
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_precision
@@ -46,11 +46,14 @@ class HubPlan:
         dtype = PRECISIONS[resolve_precision(self.precision, device)]
         teacher = _Teacher(*_load(self.name, dtype), device, self.prefix, self.beam)
         default = None if device.type == "cpu" else GPU_BATCH_TOKENS
-        drafter = Drafter(self.handling, None, teacher)
-        return Engine(teacher, teacher, drafter, self.batch_tokens or default)
+        segmenter = Segmenter(self.handling, None, teacher)
+        return Engine(teacher, teacher, segmenter, self.batch_tokens or default)
 
     def window_lines(self, device: torch.device) -> int:
         return CPU_WINDOW_LINES if device.type == "cpu" else GPU_WINDOW_LINES
+
+    def as_begun(self, identity: str) -> "HubPlan":
+        return self
 
     def identity(self) -> str:
         return pretrained_identity(self.name, self.prefix, self.beam)

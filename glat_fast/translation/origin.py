@@ -8,8 +8,7 @@ import safetensors.torch
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.model import loading, storage
-from glat_fast.model.network import GLAT
+from glat_fast.model import loading, pairing, storage
 from glat_fast.model.parts import Parts
 
 
@@ -18,12 +17,14 @@ class Origin:
     """The arguments of `Translator.load`. Defaults stay open, for the other machine to settle."""
 
     name: str | None
-    device: str | torch.device | None
-    precision: str | None
+    device: str | torch.device | None = None
+    precision: str | None = None
     shortlist: bool = True
     prefix: str | None = None
+    drafter: "Origin | None" = None
+    with_teacher: bool = True  # if not, a folder's is left unread
     stamp: tuple[tuple[int, int], ...] | None = None  # of a folder's files, when it was loaded
-    carried: tuple[Parts, bytes] | None = None  # a model, and apart from it its weights
+    carried: tuple[tuple[Parts, bytes], ...] = ()  # a model and any teacher, with weights apart
 
     def pinned(self) -> "Origin":
         """A folder is known by its whole path from now on."""
@@ -31,30 +32,39 @@ class Origin:
             return self
         return replace(self, name=os.path.abspath(self.name), stamp=_stamp(Path(self.name)))
 
-    def network(self) -> GLAT:
-        if self.carried is None:
-            model = loading.load(self.name, self.prefix)
+    def parts(self) -> Parts:
+        if self.carried:
+            parts, *teachers = (
+                replace(bare, weights=storage.expand(safetensors.torch.load(data)))
+                for bare, data in self.carried
+            )
+            parts = replace(parts, teacher=next(iter(teachers), None))
         else:
-            weights = storage.expand(safetensors.torch.load(self.carried[1]))
-            model = replace(self.carried[0], weights=weights).network()
-        if not self.shortlist:
-            model.vocabulary.common = None
-        return model
+            parts = self._read()
+        if self.drafter is None:
+            return parts
+        return pairing.paired(self.drafter.parts(), parts.teacher or parts)
 
     def portable(self) -> "Origin":
         """The bundled model and one on the hub go by name. A folder's model travels whole."""
+        origin = replace(self, drafter=self.drafter and self.drafter.portable())
         if self.stamp is None:
-            return self
+            return origin
         if _stamp(Path(str(self.name))) != self.stamp:
             raise UserError(
                 f"{self.name} has changed since it was loaded: load it again to pickle it"
             )
-        return self.carrying(loading.read(self.name, self.prefix))
+        return origin.carrying(self._read())
 
     def carrying(self, parts: Parts) -> "Origin":
-        weights = storage.compact(parts.weights) if parts.compact else parts.weights
-        data = safetensors.torch.save({name: x.contiguous().clone() for name, x in weights.items()})
-        return replace(self, name=None, stamp=None, carried=(replace(parts, weights={}), data))
+        carried = tuple(
+            (replace(one, weights={}, teacher=None), storage.dumps(one.weights, one.compact))
+            for one in filter(None, (parts, parts.teacher))
+        )
+        return replace(self, name=None, stamp=None, carried=carried)
+
+    def _read(self) -> Parts:
+        return loading.read(self.name, self.prefix, with_teacher=self.with_teacher)
 
 
 def _stamp(folder: Path) -> tuple[tuple[int, int], ...]:

@@ -15,7 +15,7 @@ import stat
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from io import FileIO
 from pathlib import Path
@@ -27,7 +27,8 @@ from glat_fast.reading import LineDigest, is_gzip
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # 1 lacks `handling`
+# 1 lacks `handling`. 2 lacks `before_teachers`, which holds for it.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class Record:
     lines: int = 0
     size: int = 0  # in bytes
     handling: str | None = None  # of the text around the model; if unknown, any may go on
+    before_teachers: bool = False  # it began when every folder's student translated by default
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        fields = json.loads(path.read_bytes())
+        implied = {"before_teachers": check_version(fields, FORMAT_VERSION) < 3}
+        return cls(**implied | fields)
 
 
 class Stream:
@@ -101,9 +109,7 @@ class Resumable(Stream):
 
     def _resumed(self, job: Record, size: int) -> Record:
         try:
-            fields = json.loads(self._record_path.read_bytes())
-            check_version(fields, FORMAT_VERSION)
-            old = Record(**fields)
+            old = Record.read(self._record_path)
             if not (0 <= old.size <= size and old.lines >= 0):
                 raise ValueError("the file is shorter than this says")
         except (OSError, ValueError, TypeError) as error:
@@ -162,6 +168,14 @@ def open_output(
             shutil.copymode(path, partial_path(path))
         partial_path(path).replace(path)
         _record_path(path).unlink()
+
+
+def stopped_job(path: Path) -> Record | None:
+    """None if there is none, or if its record is unsound: `open_output` then says why."""
+    with suppress(OSError, ValueError, TypeError):
+        if partial_path(path.resolve()).stat().st_size:
+            return Record.read(_record_path(path.resolve()))
+    return None
 
 
 def refuse_overwriting(source: Path | None, output: Path | None) -> None:

@@ -17,6 +17,7 @@ class Translated(NamedTuple):
     paths: np.ndarray | None = None
     scores: np.ndarray | None = None
     merits: np.ndarray | None = None
+    passes: np.ndarray | None = None
 
     def copy(self) -> "Translated":
         return Translated._make([None if part is None else part.copy() for part in self])

@@ -1,16 +1,19 @@
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 import torch
 
-from glat_fast.documents.draft import Drafter
 from glat_fast.documents.handling import Handling
+from glat_fast.documents.segments import Segmenter
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
-from glat_fast.model import int8
+from glat_fast.model import int8, pairing
+from glat_fast.model.drafter import Drafter
 from glat_fast.model.network import GLAT
 from glat_fast.model.parts import Parts
 from glat_fast.model.reranker import Reranker
@@ -22,6 +25,7 @@ from glat_fast.translation.cuda import queue_of
 from glat_fast.translation.engine import Engine
 from glat_fast.translation.flat_codec import FlatCodec
 from glat_fast.translation.graphs import GraphRunner
+from glat_fast.translation.greedy import GreedyRunner
 from glat_fast.translation.hypotheses import Hypothesis
 from glat_fast.translation.origin import Origin
 from glat_fast.translation.runners import Runner
@@ -34,22 +38,30 @@ _REMEMBERED = 8  # searches and handlings
 class Translator:
     """Text in, text out. Make one with `Translator.load`. Several threads may share it.
 
-    The interface is `load`, `translate` and `hypotheses`. It can be pickled.
+    The interface is `load`, `translate`, `hypotheses` and `tokens_per_pass`. It can be pickled.
     """
 
-    def __init__(self, model: GLAT, tokenizer: Tokenizer, precision: str | None = None) -> None:
-        self.model, model.tokenizer = model, tokenizer
-        self._codec, self._precision = FlatCodec(tokenizer), precision
+    def __init__(
+        self,
+        model: GLAT,
+        tokenizer: Tokenizer,
+        precision: str | None = None,
+        teacher: GLAT | None = None,
+    ) -> None:
+        self.model, self.teacher, model.tokenizer = model, teacher, tokenizer
+        self._precision, self._latest = precision, threading.local()
         self._origin: Origin | None = None
-        self._runner_for = lru_cache(_REMEMBERED, typed=True)(partial(_runner, model))
-        drafter = partial(Drafter, language=model.config.language, speller=self._codec)
-        self._drafter_for = lru_cache(_REMEMBERED)(drafter)
+        drafter = None if teacher is None else Drafter(model, teacher)
+        self._runner_for = lru_cache(_REMEMBERED)(partial(_runner, drafter))
+        self._codec_for = lru_cache(FlatCodec)
+        self._segmenter_for = lru_cache(_REMEMBERED)(Segmenter)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is not None:
-            return _built, (self._origin.portable(),)
+            return built, (self._origin.portable(),)
         origin = Origin(name=None, device=self.model.embedding.device, precision=self._precision)
-        return _built, (origin.carrying(Parts.of(self.model)),)
+        teacher = None if self.teacher is None else Parts.of(self.teacher)
+        return built, (origin.carrying(replace(Parts.of(self.model), teacher=teacher)),)
 
     @classmethod
     def load(
@@ -60,11 +72,13 @@ class Translator:
         *,
         shortlist: bool = True,
         prefix: str | None = None,
+        drafter: str | os.PathLike[str] | None = None,
     ) -> "Translator":
         """Open a model folder, or a T5 or Marian model's folder or hub name.
 
-        The default is the bundled English-German model. `prefix` goes before each sentence, in
-        place of the model's own: a T5 task, or a language's tag.
+        The default is the bundled English-German model, whose name is "default". `prefix` goes
+        before each sentence, in place of the model's own: a T5 task, or a language's tag. `drafter`
+        names a CTC model that drafts for an autoregressive one, which must have all its pieces.
 
         The default device is a GPU if there is one. `precision` is "fp32", "bf16", "fp16" or, on a
         CPU, "int8"; by default the fastest there. `shortlist=False` ignores a model's shortlist.
@@ -73,18 +87,38 @@ class Translator:
         origin = Origin(
             name=name, device=device, precision=precision, shortlist=shortlist, prefix=prefix
         )
-        return _built(origin.pinned(), cls)
+        if drafter is not None:
+            student = Origin(name=os.fspath(drafter), with_teacher=False)
+            origin = replace(origin, drafter=student.pinned())
+        return built(origin.pinned(), cls)
 
     @classmethod
-    def of(cls, model: GLAT, device: torch.device, precision: str | None) -> "Translator":
-        """Takes over a model that is on the CPU in fp32, and has its tokenizer."""
-        assert model.tokenizer is not None
-        precision = resolve_precision(precision, device, True, model.config.form.fits_fp16)
-        if precision == "int8":
-            int8.quantise(model.float())
-        else:
-            model.to(device, PRECISIONS[precision])
-        return cls(model.eval(), model.tokenizer, precision)
+    def of(
+        cls, parts: Parts, device: torch.device, precision: str | None, shortlist: bool = True
+    ) -> "Translator":
+        """Takes over the weights of a model that has its tokenizer."""
+        assert parts.tokenizer is not None
+        model, teacher = parts.network(), None if parts.teacher is None else parts.teacher.network()
+        if teacher and parts.teacher and pairing.share_encoder(parts, parts.teacher):
+            teacher.encoder = model.encoder
+        networks = [model] if teacher is None else [model, teacher]
+        fits_fp16 = all(net.config.form.fits_fp16 for net in networks)
+        precision = resolve_precision(precision, device, True, fits_fp16)
+        for net in networks:
+            if not shortlist:
+                net.vocabulary.common = None
+            if precision == "int8":
+                int8.quantise(net.eval().float())
+            else:
+                net.eval().to(device, PRECISIONS[precision])
+        return cls(model, parts.tokenizer, precision, teacher)
+
+    @property
+    def tokens_per_pass(self) -> float | None:
+        """Of this thread's last call: its output tokens, ends included, over the passes of an
+        autoregressive decoder, counted for each sentence. None if there were no such passes.
+        """
+        return getattr(self._latest, "tokens_per_pass", None)
 
     def translate(
         self,
@@ -95,6 +129,9 @@ class Translator:
         *,
         iterations: int | None = None,
         beam: int | None = None,
+        one_pass: bool = False,
+        tolerance: float = 0.0,
+        draft: int | None = None,
         split: bool = True,
         protect: bool = True,
         keep: Iterable[str | re.Pattern[str]] = (),
@@ -106,6 +143,11 @@ class Translator:
         keeps the space between them. `protect` sees that URLs, tags, format fields, numbers and the
         like come out as they went in, and whatever a regular expression in `keep` matches.
 
+        If the model has a teacher, the text is the teacher's. Its student drafts at most `draft`
+        tokens for each of its passes, by default as many as pay. With a `tolerance`, a drafted
+        token stands if it is within so many nats of the teacher's best. `one_pass`, or a
+        `reranker`, translates with the student alone.
+
         `beam` is for an autoregressive or a CTC model: 1 is greedy, and the default is the model's
         own. A model that predicts the length can decode its likeliest `lengths` in one batch. Among
         those, or a CTC model's beam, the model itself picks, or `reranker` does: an autoregressive
@@ -113,7 +155,7 @@ class Translator:
         `batch_tokens` bounds a batch's positions, counted after CTC's upsampling and for every
         candidate that the decoder or the reranker reads.
         """
-        search = Search(lengths, reranker, iterations, beam)
+        search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
         return self.run(sentences, search, batch_tokens, _handling(split, protect, keep, language))
 
     def hypotheses(
@@ -125,6 +167,9 @@ class Translator:
         reranker: "Translator | str | os.PathLike[str] | None" = None,
         batch_tokens: int | None = None,
         beam: int | None = None,
+        one_pass: bool = False,
+        tolerance: float = 0.0,
+        draft: int | None = None,
         split: bool = True,
         protect: bool = True,
         keep: Iterable[str | re.Pattern[str]] = (),
@@ -136,7 +181,7 @@ class Translator:
         """
         if n_best is None:
             raise TypeError("n_best must be an integer, not None")
-        search = Search(lengths, reranker, None, beam, n_best)
+        search = Search(lengths, reranker, None, beam, n_best, one_pass, tolerance, draft)
         return self.run(sentences, search, batch_tokens, _handling(split, protect, keep, language))
 
     def run(
@@ -149,41 +194,54 @@ class Translator:
         """`translate` or `hypotheses`, for the rest of the package."""
         if isinstance(sentences, str | bytes):
             raise TypeError("sentences must be a list of strings, not one string")
-        advance = local_engine(self.engine(search, batch_tokens, handling))
+        engine = self.engine(search, batch_tokens, handling)
         most = window_lines(self.model.embedding.device.type)
-        parts = translations([advance], windows(_checked(sentences), most))
-        return [line for lines in parts for line in lines]
+        parts = translations([local_engine(engine)], windows(_checked(sentences), most))
+        translated = [line for lines in parts for line in lines]
+        self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None
+        return translated
 
     def engine(self, search: "Asked", batch_tokens: int | None, handling: Handling) -> Engine:
+        net, settled = self.settled(search)
         if search.reranker is None:
-            runner = self._runner_for(**vars(search))
+            runner = self._runner_for(net, settled)
         else:
-            runner = Runner(self.model, self.model.settled(search).opened(self._reranker))
-        return Engine(runner, self._codec, self._drafter_for(handling), batch_tokens)
+            runner = Runner(net, settled.opened(self._reranker))
+        codec = self._codec_for(net.tokenizer)
+        segmenter = self._segmenter_for(handling, net.config.language, codec)
+        return Engine(runner, codec, segmenter, batch_tokens)
+
+    def settled(self, search: "Asked") -> tuple[GLAT, Search[Any]]:
+        """The network whose text it is, and the search, checked against that."""
+        net = self.model if self.teacher is None or search.wants_student else self.teacher
+        return net, net.settled(search, has_drafter=self.teacher is not None)
 
     def _reranker(self, name: "Translator | str | os.PathLike[str]") -> Reranker:
         if not isinstance(name, Translator):
             name = Translator.load(name, self.model.embedding.device, self._precision)
-        return Reranker(name.model, self.model)
+        return Reranker(name.teacher or name.model, self.model)
 
 
 Asked = Search[Translator | str | os.PathLike[str]]  # a search whose reranker may not be open yet
 
 
-def _built(origin: Origin, kind: type[Translator] = Translator) -> Translator:
+def built(origin: Origin, kind: type[Translator] = Translator) -> Translator:
     device = resolve_device(origin.device)
     resolve_precision(origin.precision, device, translating=True)  # refused before any download
-    translator = kind.of(origin.network(), device, origin.precision)
+    translator = kind.of(origin.parts(), device, origin.precision, origin.shortlist)
     translator._origin = origin
     return translator
 
 
-def _runner(model: GLAT, **options: Any) -> Runner:
-    search, device = model.settled(Search(**options)), model.embedding.device
-    one_pass = model.architecture.one_pass and search.lengths == 1 and search.n_best is None
+def _runner(drafter: Drafter | None, model: GLAT, search: Search[Any]) -> Runner:
+    device, queue = model.embedding.device, None
     graphs = device.type == "cuda" and os.environ.get("GLAT_FAST_GRAPHS") != "0"
-    if one_pass and graphs and choose(device) == "triton":
-        return GraphRunner(model, search, queue_of(device))
+    if graphs and choose(device) == "triton":
+        queue = queue_of(device)
+    if model.architecture.causal and search.width == 1:
+        return GreedyRunner(model, search, drafter, queue)
+    if queue and model.architecture.one_pass and search.lengths == 1 and search.n_best is None:
+        return GraphRunner(model, search, queue)
     return Runner(model, search)
 
 

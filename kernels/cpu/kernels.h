@@ -128,6 +128,35 @@ struct CtcBeam {
   float* scores;                 // out [batch, n_best]
 };
 
+// The constants are those of glat_fast/ops/ctc_draft/reference.py, which has the method.
+struct CtcDraft {
+  static constexpr int64_t kCandidates = 15, kHistory = 4;
+  static constexpr float kFloor = 1e-12f;
+  int64_t batch, frames, columns, room, nodes;
+  Rows log_probs;                 // [batch * frames, columns]
+  const int64_t* indices;         // likewise
+  const int64_t* lengths;         // [batch]
+  const int64_t* prefix;          // [batch, room]
+  const int64_t* prefix_lengths;  // [batch]
+  int64_t blank, pad_id;
+  NGrams lm;
+  float lm_weight, temperature, skip, stay, jump, discount;
+  int64_t *tokens, *parents, *positions;  // out [batch, nodes]
+  int64_t* sizes;                         // out [batch]
+};
+
+// The longest path of a tree on which each token is, or is near, its parent's best.
+struct TreeWalk {
+  int64_t batch, nodes, width, vocab;
+  Rows hidden, weight, bias;               // [batch * nodes, width], [vocab, width]; optional
+  const int64_t *best, *tokens, *parents;  // [batch, nodes]
+  const float* best_log_probs;             // [batch, nodes], optional
+  float tolerance;
+  int64_t pad_id;
+  int64_t *accepted, *counts, *path;  // out [batch, nodes], [batch], [batch, nodes]
+  float* log_probs;                   // out [batch, nodes]; zeros without best_log_probs
+};
+
 struct BigramMatch {
   int64_t batch, frames, max_targets;
   const float* log_probs;  // [batch, frames, max_targets + 1]: the blank's, then each target's
@@ -316,18 +345,33 @@ struct AttentionBackward {
   float* grad_bias;  // out [batch, heads, 2 reach + 1], optional
 };
 
-// One query for each row, over the first `counts` of the memory's rows that `places` names. A
-// recorded call is not checked again, so the kernel itself clamps both into range.
+// Each sentence has `nodes` queries in a row, which see the first `counts` of the memory's rows
+// that its `places` name. New keys and values take its next places, and a query then also sees its
+// own and its ancestors'. A recorded call is not checked again, so the kernel keeps all in range.
 struct StepAttention {
-  int64_t rows, heads, head_width, capacity, memory_rows;
+  int64_t batch, nodes, heads, head_width, capacity, memory_rows;
   Rows queries;
-  Rows new_keys, new_values;  // optional: first stored as the row's last key and value
+  Rows new_keys, new_values;  // optional
   Rows keys, values;
-  const int64_t *places, *counts;  // [rows, capacity], [rows]
+  const int64_t *places, *counts;  // [batch, capacity], [batch]
+  const int64_t* parents;          // [batch, nodes], optional: an earlier node, or else none
   float scale;
-  const float* bias;  // as in PositionBias, anchored at the last key; optional
+  const float* bias;  // as in PositionBias, anchored at the last key seen; optional
   int64_t reach;
   Rows out;
+};
+
+// Adds the accepted tokens to each translation that is still going.
+struct AppendPath {
+  enum Status : int64_t { kGoing, kEnded, kCut };
+  int64_t batch, nodes, capacity, end_id;
+  const int64_t *accepted, *counts, *path;  // as TreeWalk gives them
+  const float* log_probs;                   // likewise
+  const int64_t* limits;                    // [batch]: a translation is cut at so many tokens
+  int64_t* tokens;                          // in/out [batch, capacity]
+  int64_t *lengths, *status, *passes;       // in/out [batch]
+  float* scores;                            // in/out [batch]
+  int64_t* places;  // in/out [batch, capacity]: those of the path's nodes move up to the prefix's
 };
 
 // out = scale * table[index] + added, or with weights the sum over a row's picks in its place.
@@ -352,6 +396,9 @@ struct Gather {
   X(ctc_align, CtcAlign)                 \
   X(ctc_occupancy, CtcOccupancy)         \
   X(ctc_beam, CtcBeam)                   \
+  X(ctc_draft, CtcDraft)                 \
+  X(tree_walk, TreeWalk)                 \
+  X(append_path, AppendPath)             \
   X(bigram_match, BigramMatch)           \
   X(dag_loss, DagLoss)                   \
   X(dag_align, DagAlign)                 \

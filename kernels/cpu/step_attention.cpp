@@ -1,63 +1,108 @@
-// Attention for one query in each row. Reading the keys is all its cost, so each is read once,
-// where it lies, for every head.
+// Attention over a KV cache, for a step of one token or of a tree of them. A query's keys are read
+// where they lie, and summed in the order of their positions: so a node of a tree gets the very
+// bits that plain steps would give it.
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rows.h"
 
 namespace glat::GLAT_ISA {
 namespace {
 
-class Step {
+// The keys that a sentence had before this step.
+int64_t cached(const StepAttention& a, int64_t b) {
+  if (a.new_keys.data) return min(max<int64_t>(a.counts[b], 0), a.capacity - a.nodes);
+  return min(max<int64_t>(a.counts[b], 1), a.capacity);
+}
+
+int64_t place(const StepAttention& a, int64_t b, int64_t key) {
+  return min(max<int64_t>(a.places[b * a.capacity + key], 0), a.memory_rows - 1);
+}
+
+void append(const StepAttention& a, int64_t row, float* scratch) {
+  const int64_t b = row / a.nodes, width = a.heads * a.head_width;
+  const int64_t to = place(a, b, cached(a, b) + row % a.nodes);
+  copy_out(read(a.new_keys, row, width, scratch), width, address(a.keys, to), a.keys.dtype);
+  copy_out(read(a.new_values, row, width, scratch), width, address(a.values, to), a.values.dtype);
+}
+
+template <DType kType>
+class Query {
  public:
   static int64_t floats(const StepAttention& a) {
-    return 3 * padded(a.heads * a.head_width) + a.heads * padded(a.capacity);
+    return 2 * padded(a.heads * a.head_width) + (2 + a.heads) * padded(a.capacity);
   }
 
-  Step(const StepAttention& a, int64_t row, float* scratch)
+  Query(const StepAttention& a, int64_t row, float* scratch)
       : a_(a),
         row_(row),
         width_(a.heads * a.head_width),
-        count_(min(max<int64_t>(a.counts[row], 1), a.capacity)),
-        scratch_(scratch) {}
+        seen_(reinterpret_cast<int64_t*>(scratch)),
+        spare_(scratch + 2 * padded(a.capacity)) {
+    list_keys();
+  }
 
   void run() const {
-    if (a_.new_keys.data) {
-      append(a_.new_keys, a_.keys);
-      append(a_.new_values, a_.values);
-    }
     score();
-    for (int64_t head = 0; head < a_.heads; ++head) normalise(head);
-    mix();
+    float* out = stage(a_.out, row_, spare_ + padded(width_));
+    for (int64_t head = 0; head < a_.heads; ++head) {
+      normalise(head);
+      mix(head, out);
+    }
+    commit(a_.out, row_, width_, out);
   }
 
  private:
-  float* spare(int which) const { return scratch_ + which * padded(width_); }
-  float* scores(int64_t head) const { return spare(3) + head * padded(count_); }
+  static constexpr int64_t kBytes = kType == DType::kF32 ? 4 : 2;
+  static constexpr int kHeld = 4;  // vectors of a sum that stay in registers
 
-  int64_t place(int64_t key) const {
-    return min(max<int64_t>(a_.places[row_ * a_.capacity + key], 0), a_.memory_rows - 1);
+  float* scores(int64_t head) const { return spare_ + 2 * padded(width_) + head * padded(count_); }
+
+  static Floats fetch(const char* from, int64_t i, int n) {
+    if constexpr (kType == DType::kF32) return load(reinterpret_cast<const float*>(from) + i, n);
+    Halves h{};
+    __builtin_memcpy(&h, from + 2 * i, 2 * n);
+    return widen(h, kType);
   }
 
-  const float* fetch(const Rows& from, int64_t key) const {
-    const char* next = static_cast<char*>(address(from, place(min(key + 1, count_ - 1))));
-    for (int64_t i = 0; i < width_ * size_of(from.dtype); i += 64) __builtin_prefetch(next + i);
-    return read(from, place(key), width_, spare(0));
-  }
-
-  void append(const Rows& from, const Rows& to) const {
-    copy_out(read(from, row_, width_, spare(0)), width_, address(to, place(count_ - 1)), to.dtype);
+  // As offsets in bytes.
+  void list_keys() {
+    const int64_t b = row_ / a_.nodes, before = cached(a_, b), step = a_.keys.stride * kBytes;
+    const auto parent = [&](int64_t node) {
+      const int64_t named = a_.parents ? a_.parents[b * a_.nodes + node] : -1;
+      return named < node ? named : -1;
+    };
+    const int64_t own = a_.new_keys.data ? row_ % a_.nodes : -1;
+    count_ = before;
+    for (int64_t node = own; node >= 0; node = parent(node)) ++count_;
+    for (int64_t key = 0; key < before; ++key) seen_[key] = step * place(a_, b, key);
+    for (int64_t node = own, key = count_; node >= 0; node = parent(node)) {
+      seen_[--key] = step * place(a_, b, before + node);
+    }
   }
 
   void score() const {
-    const float* query = read(a_.queries, row_, width_, spare(1));
-    const int64_t part = a_.head_width;
+    const float* query = read(a_.queries, row_, width_, spare_);
+    const char *keys = static_cast<char*>(a_.keys.data),
+               *values = static_cast<char*>(a_.values.data);
+    const int64_t part = a_.head_width, heads = a_.heads, stride = padded(count_);
+    const bool cold = row_ % a_.nodes == 0;  // a sentence's later queries find its keys at hand
+    float* const out = scores(0);
     for (int64_t key = 0; key < count_; ++key) {
-      const float* k = fetch(a_.keys, key);
-      for (int64_t head = 0, at = 0; head < a_.heads; ++head, at += part) {
+      const char *k = keys + seen_[key], *next = keys + seen_[min(key + 1, count_ - 1)];
+      for (int64_t i = 0; cold && i < width_ * kBytes; i += 64) {
+        __builtin_prefetch(next + i);
+        __builtin_prefetch(values + seen_[key] + i, 0, 2);
+      }
+      for (int64_t head = 0, at = 0; head < heads; ++head, at += part) {
         Floats sum{};
-        each_vector(part, [&](int64_t i, int n) {
-          sum = fma(load(query + at + i, n), load(k + at + i, n), sum);
-        });
-        scores(head)[key] = lane_sum(sum) * a_.scale;
+        const auto add = [&](int64_t i, int n) {
+          sum = fma(load(query + at + i, n), fetch(k, at + i, n), sum);
+        };
+        if (part == 64) {  // the usual width, unrolled
+          each_vector(64, add);
+        } else {
+          each_vector(part, add);
+        }
+        out[head * stride + key] = lane_sum(sum) * a_.scale;
       }
     }
   }
@@ -80,34 +125,53 @@ class Step {
     for (int64_t i = 0; i < count_; i += kLanes) store(row + i, load(row + i) * inverse);
   }
 
-  void mix() const {
-    float* out = stage(a_.out, row_, spare(2));
-    const int64_t part = a_.head_width;
-    fill(out, width_, 0);
+  void mix(int64_t head, float* out) const {
+    const int64_t end = (head + 1) * a_.head_width;
+    int64_t at = head * a_.head_width;
+    for (; at + kHeld * kLanes <= end; at += kHeld * kLanes) mix<kHeld>(head, at, kLanes, out);
+    each_vector(end - at, [&](int64_t i, int n) { mix<1>(head, at + i, n, out); });
+  }
+
+  template <int kVectors>
+  void mix(int64_t head, int64_t at, int n, float* out) const {
+    const float* weights = scores(head);
+    const char* values = static_cast<char*>(a_.values.data);
+    Floats sums[kVectors] = {};
     for (int64_t key = 0; key < count_; ++key) {
-      const float* v = fetch(a_.values, key);
-      for (int64_t head = 0, at = 0; head < a_.heads; ++head, at += part) {
-        const Floats weight = splat(scores(head)[key]);
-        each_vector(part, [&](int64_t i, int n) {
-          store(out + at + i, fma(weight, load(v + at + i, n), load(out + at + i, n)), n);
-        });
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = fma(splat(weights[key]), fetch(values + seen_[key], at + v * kLanes, n), sums[v]);
       }
     }
-    commit(a_.out, row_, width_, out);
+    for (int v = 0; v < kVectors; ++v) store(out + at + v * kLanes, sums[v], n);
   }
 
   const StepAttention& a_;
-  const int64_t row_, width_, count_;
-  float* const scratch_;
+  const int64_t row_, width_;
+  int64_t* const seen_;
+  float* const spare_;
+  int64_t count_;
 };
+
+template <DType kType>
+void attend(const StepAttention& a, int threads) {
+  parallel(threads, a.batch * a.nodes, a.capacity * a.heads * a.head_width, Query<kType>::floats(a),
+           [&](int64_t begin, int64_t end, float* scratch) {
+             for (int64_t row = begin; row < end; ++row) Query<kType>(a, row, scratch).run();
+           });
+}
 
 }  // namespace
 
 void step_attention(const StepAttention& a, int threads) {
-  parallel(threads, a.rows, a.capacity * a.heads * a.head_width, Step::floats(a),
-           [&](int64_t begin, int64_t end, float* scratch) {
-             for (int64_t row = begin; row < end; ++row) Step(a, row, scratch).run();
-           });
+  if (const int64_t width = a.heads * a.head_width; a.new_keys.data) {
+    parallel(threads, a.batch * a.nodes, width, width,
+             [&](int64_t begin, int64_t end, float* scratch) {
+               for (int64_t row = begin; row < end; ++row) append(a, row, scratch);
+             });
+  }
+  if (a.keys.dtype == DType::kF32) return attend<DType::kF32>(a, threads);
+  if (a.keys.dtype == DType::kF16) return attend<DType::kF16>(a, threads);
+  attend<DType::kBF16>(a, threads);
 }
 
 }  // namespace glat::GLAT_ISA

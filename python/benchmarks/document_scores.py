@@ -13,7 +13,7 @@ import sacrebleu
 import typer
 
 from glat_fast import Translator
-from glat_fast.documents.draft import Drafter
+from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import Handling
 
 OFF: dict[str, Any] = {"split": False, "protect": False}
@@ -51,8 +51,8 @@ def _own_seconds(translator: Translator, lines: list[str], output: list[str]) ->
     model = translator.model
     assert model.tokenizer is not None
     start = time.perf_counter()
-    draft = Drafter(Handling(), model.config.language, model.tokenizer).draft(lines)
-    draft.finish(output or draft.sentences)
+    segments = Segmenter(Handling(), model.config.language, model.tokenizer).segment(lines)
+    segments.finish(output or segments.sentences)
     return time.perf_counter() - start
 
 
@@ -94,7 +94,7 @@ def main(
         print(f"| {name} | {' | '.join(cells)} |")
 
     assert translator.model.tokenizer is not None
-    shown = Drafter(Handling(), None, translator.model.tokenizer).draft(lines).sentences
+    shown = Segmenter(Handling(), None, translator.model.tokenizer).segment(lines).sentences
     written = dict(zip(lines, outputs[0], strict=True))
     rest = [sentence for sentence in shown if sentence not in written]
     written |= zip(rest, translator.translate(rest, **OFF), strict=True)

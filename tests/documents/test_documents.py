@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from harness import python
 
-from glat_fast.documents.draft import Drafter
+from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import AS_IT_IS, Handling
 from glat_fast.documents.numbers import value
 
@@ -28,12 +28,12 @@ class Speller:
 
 
 def through(model, lines, **handling):
-    draft = Drafter(Handling(**handling), None, Speller()).draft(lines)
-    return draft.finish([model(sentence) for sentence in draft.sentences])
+    segments = Segmenter(Handling(**handling), None, Speller()).segment(lines)
+    return segments.finish([model(sentence) for sentence in segments.sentences])
 
 
 def shown(line, **handling):
-    return Drafter(Handling(**handling), None, Speller()).draft([line]).sentences
+    return Segmenter(Handling(**handling), None, Speller()).segment([line]).sentences
 
 
 def faithful(sentence):
@@ -95,7 +95,7 @@ def test_each_half_can_be_turned_off():
     line = "  See a@b.de now.  Go. "
     assert shown(line, split=False) == ["See X1 now.  Go."]
     assert shown(line, protect=False) == ["See a@b.de now.", "Go."]
-    assert Drafter(AS_IT_IS, None, Speller()).draft([line]).sentences == [line]
+    assert Segmenter(AS_IT_IS, None, Speller()).segment([line]).sentences == [line]
     assert through(faithful, [" \t ", ""]) == ["", ""]
 
 
@@ -224,7 +224,7 @@ def test_a_mistake_names_its_cause(line, handling, cause):
 
 
 def test_it_knows_nothing_of_torch():
-    code = "import sys, glat_fast.documents.draft; print('torch' in sys.modules)"
+    code = "import sys, glat_fast.documents.segments; print('torch' in sys.modules)"
     assert python("-c", code).stdout == "False\n"
 
 
@@ -238,7 +238,7 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
     ]
     lines = [start + line.rstrip() for line in lines for start in ("", "The ")]
-    plain = Drafter(Handling(), None, Speller())._plain
+    plain = Segmenter(Handling(), None, Speller())._plain
     assert 2000 < len(plain.others(lines)) < len(lines) - 2000
 
     def model(sentence):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from glat_fast import ops
 from glat_fast.model.archs.base import Architecture
+from glat_fast.model.archs.rounds import Drafts, Loop, decode
 from glat_fast.model.archs.stepping import Steps
 from glat_fast.model.config import GLATConfig
 from glat_fast.model.found import Found
@@ -17,6 +18,8 @@ from glat_fast.model.objective import Objective, Sums, cross_entropy
 from glat_fast.model.packing import PAD, Packing, Source, left_aligned, send
 from glat_fast.model.search import Search
 from glat_fast.model.vocabulary import Projection
+from glat_fast.ops._common.lattice import before
+from glat_fast.ops._network.append_path import CUT
 
 if TYPE_CHECKING:
     from glat_fast.model.network import GLAT
@@ -39,13 +42,9 @@ class Autoregressive(Architecture):
         return Sums.of(*cross_entropy(hidden, _words(net), labels, objective.label_smoothing))
 
     def search(self, net: GLAT, source: Source, search: Search[Reranker]) -> Found:
-        if search.width == 1 and search.n_best is None:
-            words, merits = greedy(net, source), None
-        else:
-            words, merits = beam_search(net, source, search.width, search.kept)
-        lengths = (words != PAD).sum(1)
-        scores = None if merits is None else merits * (lengths + 1)
-        return Found(words[:, : int(lengths.max())], lengths, None, scores, merits)
+        if search.width == 1:
+            return greedy(net, source, search)
+        return beam_search(net, source, search.width, search.kept)
 
 
 def teacher_forced(net: GLAT, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Packing]:
@@ -75,41 +74,45 @@ def _words(net: GLAT) -> Projection:
     return words if net.end_id == net.marker else words.rows(slice(net.marker))
 
 
-def greedy(net: GLAT, source: Source) -> Tensor:
-    """Padded ids."""
-    steps = Steps(net, source, 1, lambda hidden, rows: net.best(hidden, rows, source))
-    ids = steps.live.new_full((len(steps.live), steps.most), PAD)
-    last, limits = steps.take(net.start_id), steps.limits.tolist()
-    while True:
-        ids[steps.live, steps.words - 1] = last
-        rows = enumerate(zip(last.tolist(), limits, strict=True))
-        going = [row for row, (word, limit) in rows if word != net.end_id and limit > steps.words]
-        if not going:
-            return ids.masked_fill_(ids == net.end_id, PAD)
-        if len(going) < len(limits):
-            steps.keep(kept := last.new_tensor(going), kept)
-            last, limits = last[kept], [limits[row] for row in going]
-        last = steps.take(last)
+def greedy(
+    net: GLAT,
+    source: Source,
+    search: Search[Reranker],
+    drafts: Drafts | None = None,
+    loop: Loop | None = None,
+) -> Found:
+    """With `drafts`, a pass may write several tokens."""
+    scoring = search.n_best is not None
+    done = decode(net, source, scoring, drafts, loop or Loop())
+    lengths, cut = done.lengths, done.status == CUT
+    tokens = done.tokens.where(before(lengths, done.tokens.shape[1]), PAD)[:, : int(lengths.max())]
+    passes = done.passes + cut  # as if one more had ended it
+    if not scoring:
+        return Found(tokens, lengths, passes=passes)
+    if cut.any():  # no pass has scored their ends
+        done.scores[cut] = score(net, source.tokens[cut], tokens[cut]) * (lengths[cut] + 1)
+    return Found(tokens, lengths, None, done.scores, done.scores / (lengths + 1), passes)
 
 
-def beam_search(net: GLAT, source: Source, width: int, kept: int) -> tuple[Tensor, Tensor]:
-    """Padded ids of the `kept` ended translations with the best mean log-probabilities, and those.
+def beam_search(net: GLAT, source: Source, width: int, kept: int) -> Found:
+    """The `kept` ended translations with the best mean log-probabilities.
 
     One ends when the end id is among a step's `width` best continuations, and a sentence's search
-    stops once `width` have ended. Like greedy search, a width of 1 keeps to any shortlist.
+    stops once `width` have ended.
     """
 
     def choose(hidden: Tensor, rows: Packing) -> tuple[Tensor, ...]:
-        return hidden, *net.leaders(hidden, rows, source if width == 1 else None, width + 1)
+        return hidden, *net.leaders(hidden, rows, None, width + 1)
 
     steps = Steps(net, source, width, choose)
     count, device = len(steps.live), steps.live.device
     best, ended = steps.live.new_full((count, kept, steps.most), PAD), torch.zeros_like(steps.live)
-    merits = torch.full((count, kept), -torch.inf, device=device)
+    merits, passes = torch.full((count, kept), -torch.inf, device=device), torch.zeros_like(ended)
     prefixes = steps.live.new_full((count * width, 1), net.start_id)
     totals = F.pad(torch.zeros(count, 1, device=device), (0, width - 1), value=-torch.inf)
     while True:
         live, (hidden, log_probs, words) = steps.live, steps.take(prefixes[:, -1])
+        passes[live] += 1
         options, ends = totals.view(-1, 1) + log_probs, words == net.end_id
         closed = options.where(ends, -torch.inf).amax(1).view(-1, width)
         cut = options.view(len(live), -1).topk(width).values[:, -1:]
@@ -131,7 +134,9 @@ def beam_search(net: GLAT, source: Source, width: int, kept: int) -> tuple[Tenso
 
         going = ((ended[live] < width) & ~at_limit).nonzero()[:, 0]
         if len(going) == 0:
-            return best.flatten(0, 1), merits.flatten()
+            lengths, merits = (best != PAD).sum(2).flatten(), merits.flatten()
+            tokens = best.flatten(0, 1)[:, : int(lengths.max())]
+            return Found(tokens, lengths, None, merits * (lengths + 1), merits, passes)
         totals, picks = (
             options.masked_fill_(ends, -torch.inf).view(len(live), -1)[going].topk(width)
         )

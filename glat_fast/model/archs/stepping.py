@@ -1,4 +1,4 @@
-"""A left-to-right decoder's steps, over a cache in which nothing is ever moved."""
+"""A beam search's steps, over a cache in which nothing is ever moved."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from glat_fast.model.packing import Packing, Source
 from glat_fast.ops._common import memory
-from glat_fast.ops._network.attention.layout import Spans
 from glat_fast.ops._network.attention.step import Keys
 from glat_fast.ops._network.recording import Recording
 
@@ -21,6 +20,15 @@ _Words = TypeVar("_Words")
 
 LENGTH_RATIO, LENGTH_MARGIN = 2, 10  # of a source's length: a search that loops ends there
 MAX_RECORDED_ROWS = 16  # with more, Python's share is small and rows end at most steps
+
+
+def length_limits(net: GLAT, source_lengths: Tensor) -> Tensor:
+    return (LENGTH_RATIO * source_lengths + LENGTH_MARGIN).clamp(max=net.config.max_target)
+
+
+def cache_dtype(net: GLAT, keys: Tensor) -> torch.dtype:
+    """Reading the cache bounds a step's attention, and beside int8's rounding fp16's is nothing."""
+    return torch.float16 if net.recordable else keys.dtype
 
 
 class Steps(Generic[_Words]):
@@ -38,13 +46,12 @@ class Steps(Generic[_Words]):
         """`choose` turns the decoder's states into a step's result."""
         self._net, self._source, self._width, self._choose = net, source, width, choose
         sizes = source.device_lengths
-        self.limits = (LENGTH_RATIO * sizes + LENGTH_MARGIN).clamp(max=net.config.max_target)
+        self.limits = length_limits(net, sizes)
         self.most = int(self.limits.max())
         self.live = torch.arange(len(sizes), device=sizes.device)  # the sentences
         self.words = self._used = 0
         room = width * int((self.limits + 1).sum())
-        # Reading these bounds a step's attention, and beside int8's rounding fp16's is nothing.
-        self._memories = [x.half() if net.recordable else x for x in source.memories]
+        self._memories = [x.to(cache_dtype(net, x)) for x in source.memories]
         like = self._memories[0]
         self._caches = memory.empty(like, (len(self._memories), room, like.shape[1]), like.dtype)
         self._places = sizes.new_zeros((len(sizes) * width, self.most + 1))
@@ -53,8 +60,8 @@ class Steps(Generic[_Words]):
     def take(self, last: Tensor | int) -> _Words:
         """The next step, after each row's `last` word. Its result lasts until the one after."""
         self._last[:] = last
-        self._places[:, self.words] = self._counting[:-1] + self._used
-        self._ordinals += 1
+        self._places[:, self.words] = self._counting + self._used
+        self._positions += 1
         self.words, self._used = self.words + 1, self._used + len(self._last)
         if self._recording is not None:
             return self._recording.replay()
@@ -72,9 +79,8 @@ class Steps(Generic[_Words]):
             self._lay_out()
 
     def _decode(self) -> _Words:
-        net, (positions, counts) = self._net, self._ordinals
-        spans = Spans(self._counting, self._counting * self.words, 1, self.words)
-        own, x = Keys(self._places, counts, spans), net.placed(net.embed(self._last), positions)
+        net, positions = self._net, self._positions
+        own, x = Keys(self._places, positions), net.placed(net.embed(self._last), positions)
         caches = self._caches.unbind()
         hidden = net.decoder(x, positions, own, self._cross, self._memories, caches=caches)
         return self._choose(hidden, self._rows)
@@ -83,10 +89,8 @@ class Steps(Generic[_Words]):
         keys, device = self._source.packing, self.live.device
         owners = self.live.repeat_interleave(self._width)
         self._rows = Packing.of(torch.bincount(owners, minlength=len(self.limits)), device)
-        self._counting = torch.arange(len(owners) + 1, device=device)
+        self._counting = torch.arange(len(owners), device=device)
         self._last = torch.empty_like(owners)
-        self._ordinals = torch.stack([torch.full_like(owners, self.words + n) for n in (-1, 0)])
-        places = keys.offsets[owners, None] + torch.arange(keys.longest, device=device)
-        spans = Spans(self._rows.offsets, keys.offsets, self._width, keys.longest)
-        self._cross = Keys(places, keys.lengths[owners], spans)
+        self._positions = torch.full_like(owners, self.words - 1)
+        self._cross = Keys(keys.rows(keys.longest)[self.live], keys.lengths[self.live])
         self._recording = None

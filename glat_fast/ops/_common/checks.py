@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 MAX_POSITIONS = 4096
+MAX_NODES = 128  # in a drafted tree, with its root
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 # A number of dimensions, or sizes with None for any size.

@@ -33,6 +33,10 @@ class Recording(Generic[_Result]):
         self._program.replay()
         return self.result
 
+    def replay_until(self, flags: Tensor) -> None:
+        """Again and again, in one call, until the launches have set one of these int64 flags."""
+        self._program.replay_until(flags)
+
 
 class _Arena(threading.local):
     """All of a thread's recordings lay their activations over the same memory."""

@@ -1,3 +1,4 @@
+import copy
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,13 +9,13 @@ import torch
 from glat_fast.ops._common import checks as check
 from glat_fast.ops.ngram_lm import arpa, kneser_ney
 from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
-from glat_fast.ops.ngram_lm.trie import Trie
+from glat_fast.ops.ngram_lm.trie import UNKNOWN, Trie
 
 MAX_ORDER = 16
 
 
 class NGramLM:
-    """A back-off n-gram model over token ids, for `ctc_beam_search`. It lives on the CPU.
+    """A back-off n-gram model over token ids, for `ctc_beam_search` and `ctc_draft`.
 
     Make one with `from_arpa` or `estimate`. An id that it does not know is scored as <unk>.
     """
@@ -24,6 +25,7 @@ class NGramLM:
         self.tables = Tables(
             *map(torch.from_numpy, (trie.by_id.astype("i4"), trie.links(), weights))
         )
+        self._copies: dict[torch.device, Tables] = {}
 
     @classmethod
     def from_arpa(cls, path: str | os.PathLike[str], pieces: Sequence[str]) -> "NGramLM":
@@ -45,6 +47,22 @@ class NGramLM:
             raise ValueError(f"order must lie between 1 and {MAX_ORDER}, not {order}")
         most = None if max_ngrams is None else check.integer("max_ngrams", max_ngrams)
         return cls(kneser_ney.estimate(sentences, order, most))
+
+    def tables_on(self, device: torch.device) -> Tables:
+        """They live on the CPU. Another device gets its copy at the first call."""
+        if device.type == "cpu":
+            return self.tables
+        if device not in self._copies:
+            self._copies[device] = Tables(*(table.to(device) for table in self.tables))
+        return self._copies[device]
+
+    def renumbered(self, new_ids: torch.Tensor) -> "NGramLM":
+        """The same model, in which id i has become `new_ids[i]`."""
+        other, old = copy.copy(self), self.tables.by_id[: len(new_ids)]
+        by_id = old.new_full((int(new_ids.max()) + 1,), UNKNOWN)
+        by_id[new_ids[: len(old)]] = old
+        other.tables, other._copies = self.tables._replace(by_id=by_id), {}
+        return other
 
     def __len__(self) -> int:
         """Its n-grams, of every order."""

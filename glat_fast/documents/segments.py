@@ -15,7 +15,7 @@ DEFAULT_LANGUAGE = "en"
 _STRAY_BREAKS = re.compile("\r(?!\n)|[\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
-class Drafter:
+class Segmenter:
     """One for a model and a handling: it remembers what the tokenizer can spell."""
 
     def __init__(self, handling: Handling, language: str | None, speller: Speller) -> None:
@@ -26,11 +26,11 @@ class Drafter:
         self._cutter = Cutter(handling, language, self._alphabet)
         self._plain = plain.Plain(self._alphabet, language)
 
-    def draft(self, lines: list[str]) -> "Draft":
+    def segment(self, lines: list[str]) -> "Segments":
         found = None if self._parse is None else [self._parse(line) for line in lines]
         texts = lines if found is None else [record.text for record in found]
         cut = {index: self._parts(texts[index]) for index in self._not_plain(texts)}
-        return Draft(texts, cut, found, self._alphabet if self._handling.protect else None)
+        return Segments(texts, cut, found, self._alphabet if self._handling.protect else None)
 
     def _not_plain(self, texts: list[str]) -> list[int]:
         if not self._cuts:
@@ -44,7 +44,7 @@ class Drafter:
         return [_STRAY_BREAKS.sub(" ", part) if isinstance(part, str) else part for part in parts]
 
 
-class Draft:
+class Segments:
     """A plain line is its own sentence, and costs no object. Those come before the rest."""
 
     def __init__(

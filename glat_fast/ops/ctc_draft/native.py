@@ -1,0 +1,3 @@
+from glat_fast import _C
+
+draft_tree = _C.draft_tree
