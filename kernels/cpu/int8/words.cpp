@@ -9,6 +9,7 @@ namespace {
 
 // These stay in the L2 cache while every panel of frames goes by.
 constexpr int64_t kBlockWords = 240;
+constexpr int64_t kTilesAhead = 2;  // of words, which are fetched meanwhile
 
 class Search {
  public:
@@ -113,11 +114,16 @@ class Search {
     for (int64_t i = count; i % kTileRows; ++i) ids[i] = ids[i - 1];
     const int64_t first = begin / kStrip * kStrip;
     for (int64_t column = first; column < end; column += kPanel) {
-      with_vectors(end - column, [&](auto vectors) {
+      with_constant<kTileVectors, 1>(ceil_div(end - column, kLanes), [&](auto vectors) {
         for (int64_t i = 0; i < count; i += kTileRows) {
           Floats scores[vectors.value][kTileRows];
-          if (column == first && i + 2 * kTileRows < count) fetch(ids + i + 2 * kTileRows);
-          score_tile<vectors.value>(ids + i, column, scores);
+          Ahead ahead{reinterpret_cast<uintptr_t>(a_.words + ids[i] * depth_), 0};
+          if (column == first && !a_.common) {  // the words lie in order
+            ahead = {ahead.at + kTilesAhead * kTileRows * depth_, 4 * kTileRows};
+          } else if (column == first && i + kTilesAhead * kTileRows < count) {
+            fetch(ids + i + kTilesAhead * kTileRows);
+          }
+          score_tile<vectors.value>(ids + i, column, ahead, scores);
           for (int v = 0; v < vectors.value; ++v) {
             const int32_t frame = column + v * kLanes;
             const Words into = (Words)(kLane + (frame - static_cast<int32_t>(begin)));
@@ -138,6 +144,7 @@ class Search {
 
   template <int kVectors>
   __attribute__((noinline, flatten)) void score_tile(const int32_t* ids, int64_t column,
+                                                     Ahead ahead,
                                                      Floats (*scores)[kTileRows]) const {
     const uint8_t* rows[kTileRows];
     float steps[kTileRows], lows[kTileRows], bias[kTileRows];
@@ -151,8 +158,7 @@ class Search {
       const Floats score = fma(sums, splat(steps[r]), load(totals + v * kLanes) * lows[r]);
       scores[v][r] = fma(score, load(scales + v * kLanes), splat(bias[r]));
     };
-    const Ahead nothing{reinterpret_cast<uintptr_t>(rows[0]), 0};
-    tile<kTileRows, kVectors>(rows, strips_ + column * depth_, depth_, Whole<4>{}, nothing, finish);
+    tile<kTileRows, kVectors>(rows, strips_ + column * depth_, depth_, Whole<4>{}, ahead, finish);
   }
 
   const Int8Words& a_;
