@@ -1,10 +1,99 @@
+"""How many tokens to draft for a pass, by the sentences in flight.
+
+A pass over a few tokens is bound by reading the weights, so that more come almost free. Past that,
+a drafted token costs as much as a written one, and most are thrown away. Costs here are in the time
+of one token's arithmetic in the teacher. python/benchmarks/draft_sizes.py measures what they model.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from glat_fast import _C
+from glat_fast.model.config import GLATConfig
+from glat_fast.model.drafter import Drafter
+from glat_fast.model.network import GLAT
+from glat_fast.ops._common.projection import CPU_HAS_BF16
+from glat_fast.translation.protocols import Translated
+
+TOKENS_PER_PASS = {0: 1.0, 1: 1.65, 3: 2.45, 7: 3.2, 15: 3.85}  # of the bundled model, on news
+# The tokens that a pass takes before arithmetic bounds it, and what each costs until then. AVX2's
+# and fp32's are measured; the other two follow from the hardware's rates, with a margin.
+FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
+FREE_TOKEN_COST = 0.125
+STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is
+UNCACHED_WEIGHTS = 16e6  # fewer are read faster, from a CPU's caches
+NODE_MULTIPLY_ADDS = 2e6  # take as long as it does to draft a token
+LARGEST_ON_A_GPU = 7  # where a tree grows one node after another
+# The weight of the latest batch in the drafts' record, and of the usual in an undrafted batch.
+HEED, RECOVERY = 0.3, 0.002
+
+
 class DraftSizes:
-    def __init__(self, teacher, drafter, fixed):
-        self.fixed = fixed
+    """Drafts that keep missing, as on text unlike the student's, stop but for a trial now and then.
 
-    def for_batch(self, rows):
-        n = self.fixed if self.fixed is not None else (7 if rows == 1 else 0)
-        return (lambda rows: n) if n else None
+    Threads may share it: they race only for an estimate.
+    """
 
-    def observe(self, size, done):
-        pass
+    def __init__(self, teacher: GLAT, drafter: Drafter, fixed: int | None) -> None:
+        student, work = drafter.student.config, _decoder_work(teacher.config)
+        self._fixed, self._success, self._longest = fixed, 1.0, 2 * student.max_source
+        own = student.upsampling * _decoder_work(student)
+        self._student = (own + (0 if drafter.shares_encoder else _encoder_work(student))) / work
+        self._node, self._sizes = NODE_MULTIPLY_ADDS / work, list(TOKENS_PER_PASS)
+        if not teacher.embedding.is_cpu:
+            self._free, self._node = float(FREE_ON_A_GPU), 0
+            self._sizes = [size for size in self._sizes if size <= LARGEST_ON_A_GPU]
+        else:
+            self._free = _free_on_a_cpu(teacher) * min(1, work / UNCACHED_WEIGHTS)
+
+    def for_batch(self, sentences: int, tokens: int) -> Callable[[int], int] | None:
+        """The size for each number of sentences left, or None if the student should not run."""
+        if (fixed := self._fixed) is not None:
+            return (lambda rows: fixed) if fixed else None
+        size, success = partial(self._best, self._success), self._success
+        cost = partial(self._cost, success, 1 + STILL_GOING * (sentences - 1))
+        if tokens <= self._longest and cost(size(sentences)) + self._student < cost(0):
+            return size
+        self._success += RECOVERY * (1 - success)
+        return None
+
+    def observe(self, size: int, done: Translated) -> None:
+        if self._fixed is None and done.passes is not None:
+            gain = (done.lengths + 1).sum() / done.passes.sum() - 1
+            self._success += HEED * (min(1, gain / (TOKENS_PER_PASS[size] - 1)) - self._success)
+
+    def _best(self, success: float, rows: int) -> int:
+        """It never falls as rows leave."""
+        return min(min(self._sizes, key=partial(self._cost, success, n)) for n in {1, rows})
+
+    def _cost(self, success: float, rows: float, size: int) -> float:
+        """For each token written."""
+        tokens = rows * (1 + size)
+        one_pass = max(self._free, tokens) + FREE_TOKEN_COST * tokens + self._node * rows * size
+        return one_pass / rows / (1 + success * (TOKENS_PER_PASS[size] - 1))
+
+
+def _free_on_a_cpu(net: GLAT) -> int:
+    """Arithmetic that is emulated bounds every pass."""
+    if net.quantised:
+        return {"portable": 1, "avx512-vnni": FREE_WITH_AVX512_VNNI}.get(_C.isa(), FREE_IN_INT8)
+    dtype = net.embedding.dtype
+    native = dtype == torch.float32 or (dtype == torch.bfloat16 and CPU_HAS_BF16)
+    return FREE_IN_FLOATS if native else 1
+
+
+def _encoder_work(config: GLATConfig) -> int:
+    """Multiply-adds for a token."""
+    return config.encoder_layers * _layer_work(config, projections=4)
+
+
+def _decoder_work(config: GLATConfig) -> int:
+    words = (config.shortlist or config.vocab_size) * config.width
+    return config.decoder_layers * _layer_work(config, projections=6) + words
+
+
+def _layer_work(config: GLATConfig, projections: int) -> int:
+    feed_forward = (2 + config.form.gated) * config.feed_forward
+    return config.width * (projections * config.attention_width + feed_forward)

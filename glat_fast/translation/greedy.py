@@ -49,7 +49,7 @@ class GreedyRunner(Runner):
     @torch.inference_mode()
     def start(self, source: np.ndarray, budget: int) -> Pending:
         ids, drafter, drafts = torch.from_numpy(source), self._drafter, None
-        size: Callable[[int], int] | None = self._sizes and self._sizes.for_batch(len(ids))
+        size: Callable[[int], int] | None = self._sizes and self._sizes.for_batch(*ids.shape)
         loop = self._graphs or (self._kept.loop if self.model.recordable else Loop())
         with nullcontext() if self._queue is None else self._queue.current():
             read = self._replayed if len(ids) == 1 and self.model.recordable else self._read

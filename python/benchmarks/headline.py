@@ -1,6 +1,6 @@
-"""The bundled model beside its teacher, in our engine and in tuned CTranslate2, from text to text.
+"""The bundled model's modes beside t5-small in tuned CTranslate2, from text to text.
 
-pip install -e '.[compare]'
+pip install -e '.[compare]' && apt-get install hunspell hunspell-de-de
 python python/benchmarks/headline.py newstest2014.en newstest2014.de --plot docs/headline.svg
 """
 
@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
-from sacrebleu.metrics import BLEU, CHRF
 from support.rounds import BATCHES, SINGLE, Contender, tuned_peer
 
-TEACHER, PEER = "google-t5/t5-small", "t5-small in CTranslate2, greedy"
-PEERS = {PEER: 1, "t5-small in CTranslate2, beam 4": 4}
+TEACHER, PEER = "google-t5/t5-small", "t5-small in CTranslate2"
 ALONE = 40  # lines, evenly spread
 WITHOUT_VNNI = {
     "GLAT_FAST_ISA": "avx2",
@@ -26,20 +24,26 @@ WITHOUT_VNNI = {
 
 
 class System(NamedTuple):
-    model: str | None = None
-    search: dict[str, Any] = {}  # noqa: RUF012
-    shortlist: bool = True
+    search: dict[str, Any]
+    loading: dict[str, Any] = {}  # noqa: RUF012
     layers: int | None = None  # of a student that has its teacher's weights, and no training
+    text_of: str | None = None  # a row whose translations it must equal
 
 
+_BASE, _BASE_ROW = (
+    {"path": "google-t5/t5-base", "drafter": "default"},
+    "t5-base, `--drafter default`",
+)
 SYSTEMS = {
-    "t5-small in our engine, greedy": System(TEACHER),
-    "t5-small in our engine, beam 4": System(TEACHER, {"beam": 4}),
-    "Bundled, greedy": System(search={"beam": 1}),
-    "Bundled, beam and language model": System(),
-    "Bundled, reranked by t5-small": System(search={"reranker": TEACHER}),
-    "Bundled, greedy, no shortlist": System(search={"beam": 1}, shortlist=False),
-    "One pass with all t5-small's layers and pieces": System(TEACHER, layers=6),
+    "Default": System({}),
+    "`--draft 0`": System({"draft": 0}, text_of="Default"),
+    **{f"`--tolerance {nats}`": System({"tolerance": nats}) for nats in (1, 2, 4)},
+    "`--one-pass`": System({"one_pass": True}),
+    "`--one-pass --beam 1`": System({"one_pass": True, "beam": 1}),
+    "`--reranker default`": System({"reranker": "default"}),
+    "One pass with all t5-small's layers and pieces": System({}, layers=6),
+    _BASE_ROW: System({}, _BASE),
+    "t5-base, `--draft 0`": System({"draft": 0}, _BASE, text_of=_BASE_ROW),
 }
 
 
@@ -56,32 +60,61 @@ class Ours:
         if system.layers:
             frames = loading.read(None).config.upsampling  # as many as the bundled model has
             shape, text = student.Shape(decoder_layers=system.layers, upsampling=frames), Any
-            parts = student.student(loading.read(system.model), shape, None, 1, text)  # type: ignore[arg-type]
-            self._translator = Translator.of(parts.network(), cpu, "int8")
+            parts = student.student(loading.read(TEACHER), shape, None, 1, text)  # type: ignore[arg-type]
+            self._translator = Translator.of(parts, cpu, "int8")
         else:
-            self._translator = Translator.load(
-                system.model, cpu, "int8", shortlist=system.shortlist
-            )
+            self._translator = Translator.load(device=cpu, precision="int8", **system.loading)
         self._search = dict(system.search)
         if "reranker" in self._search:
-            self._search["reranker"] = Translator.load(self._search["reranker"], cpu, "int8")
+            self._search["reranker"] = self._translator
 
     def translate(self, lines: list[str]) -> list[str]:
         return self._translator.translate(lines, **self._search)
 
 
-def _quality(output: list[str], references: list[str]) -> dict[str, float]:
-    score = (metric := BLEU()).corpus_score(output, [references], n_bootstrap=1000)
-    bleu = json.loads(score.format(2, signature=str(metric.get_signature()), is_json=True))
-    chrf = CHRF().corpus_score(output, [references]).score
-    return {"bleu": bleu["score"], "interval": bleu.get("confidence_var", 0), "chrf": chrf}
+def _sides(
+    names: list[str], texts: dict[str, list[str]], cache: Path, cores: int
+) -> dict[str, Any]:
+    """For each row and mode, what runs it. The peer is tuned for each."""
+    from support import peer
+
+    peer.convert(cache / "peer")
+    t5 = peer.Model(cache / "peer", peer.tokenizer_path(), peer.PROMPT)
+    tuned = {mode: tuned_peer(t5, cores, mode, text) for mode, text in texts.items()}
+    print(f"The peer runs with { {mode: tuning for mode, (_, tuning) in tuned.items()} }\n")
+    ours = {
+        name: dict.fromkeys(texts, Contender("headline", "Ours", name, cores)) for name in names
+    }
+    return {PEER: {mode: one for mode, (one, _) in tuned.items()}} | ours
+
+
+def _speeds(sides: dict[str, Any], texts: dict[str, list[str]], rounds: int) -> dict[str, Any]:
+    runs = {(name, mode): list[tuple[float, list[str]]]() for mode in texts for name in sides}
+    for _ in range(rounds):
+        for (name, mode), timed in runs.items():
+            timed.append(sides[name][mode].timed(mode, texts[mode]))
+    for (name, mode), timed in runs.items():
+        typer.echo(f"{name}, {mode}: {[round(rate, 2) for rate, _ in timed]} a second", err=True)
+        if (same := runs.get((name in SYSTEMS and SYSTEMS[name].text_of or "", mode))) is not None:
+            assert timed[0][1] == same[0][1], f"{name} writes other text"
+    words = statistics.mean(len(line.split()) for line in texts[BATCHES])
+    rates = {key: statistics.median(rate for rate, _ in timed) for key, timed in runs.items()}
+    return {
+        name: {
+            "words": words * rates[name, BATCHES],
+            "ms": 1000 / rates[name, SINGLE],
+            "mb": side[BATCHES].peak_bytes() / 1e6,
+        }
+        for name, side in sides.items()
+    }
 
 
 def _print(rows: dict[str, dict[str, float]]) -> None:
-    columns = "BLEU | chrF | Words/s in batches | Speed-up | One sentence, ms | Speed-up | Peak MB"
-    print(f"| Model | {columns} |\n{'|---' * 8}|")
+    columns = "BLEU | chrF | Broken | Lost | Words/s in batches | Speed-up"
+    print(f"| Model | {columns} | One sentence, ms | Speed-up | Peak MB |\n{'|---' * 10}|")
     for name, row in rows.items():
-        quality = "{bleu:.1f} ± {interval:.1f} | {chrf:.1f}".format(**row) if "bleu" in row else "|"
+        quality = "{bleu:.1f} | {chrf:.1f} | {broken:.1f}% | {lost:.1f}%"
+        quality = quality.format(**row) if "bleu" in row else "| | |"
         batches = f"{row['words']:,.0f} | {row['words'] / rows[PEER]['words']:.2f}"
         alone = f"{row['ms']:.1f} | {rows[PEER]['ms'] / row['ms']:.1f}"
         print(f"| {name} | {quality} | {batches} | {alone} | {row['mb']:,.0f} |")
@@ -92,51 +125,39 @@ def main(
     reference: Path,
     plot: Path | None = None,
     only: Annotated[list[str] | None, typer.Option(help="The rows whose names hold this.")] = None,
-    every: Annotated[int, typer.Option(help="Use only every Nth line.")] = 1,
+    every: Annotated[int, typer.Option(help="Time only every Nth line. All are scored.")] = 6,
     rounds: int = 3,
     vnni: Annotated[bool, typer.Option(help="Without it, both sides keep to AVX2.")] = True,
     cache: Annotated[Path, typer.Option(help="Where the peer is kept.")] = Path("build/compare"),
+    scores: Annotated[
+        Path | None, typer.Option(help="JSON that keeps each row's quality, for later runs.")
+    ] = None,
     cores: int = len(os.sched_getaffinity(0)),
 ) -> None:
     os.environ |= {} if vnni else WITHOUT_VNNI
-    from support import peer, plots
+    from support import plots, reading
 
     lines, references = (
-        path.read_text("utf-8").rstrip("\n").split("\n")[::every] for path in (source, reference)
+        path.read_text("utf-8").rstrip("\n").split("\n") for path in (source, reference)
     )
-    texts = {BATCHES: lines, SINGLE: lines[:: max(1, len(lines) // ALONE)]}
+    texts = {BATCHES: lines[::every], SINGLE: lines[:: max(1, len(lines) // ALONE)]}
     cache.mkdir(parents=True, exist_ok=True)
-    peer.convert(cache / "peer")
-    t5, sides = peer.Model(cache / "peer", peer.tokenizer_path(), peer.PROMPT), {}
-    tunings = {mode: tuned_peer(t5, cores, mode, text)[1] for mode, text in texts.items()}
-    print(f"The peer runs with {tunings}\n", flush=True)
-    for name in (*PEERS, *SYSTEMS):
-        if name != PEER and only and not any(part in name for part in only):
-            continue
-        if name in SYSTEMS:
-            sides[name] = dict.fromkeys(texts, Contender("headline", "Ours", name, cores))
-            continue
-        sides[name] = {}
-        for mode, tuning in tunings.items():
-            sides[name][mode] = one = Contender("support.peer", "Peer", t5, cores, tuning.library)
-            one.call("tune", tuning._replace(beam=PEERS[name]))
+    names = [name for name in SYSTEMS if not only or any(part in name for part in only)]
+    sides = _sides(names, texts, cache, cores)
+    rows, reader = _speeds(sides, texts, rounds), reading.Reader(lines, references)
 
-    runs = {(name, mode): list[tuple[float, list[str]]]() for name in sides for mode in texts}
-    for _ in range(rounds):
-        for (name, mode), timed in runs.items():
-            timed.append(sides[name][mode].timed(mode, texts[mode]))
-    rows, words = {}, statistics.mean(len(line.split()) for line in lines)
+    known = json.loads(scores.read_bytes()) if scores and scores.exists() else {}
     for name, side in sides.items():
-        speed = {mode: statistics.median(rate for rate, _ in runs[name, mode]) for mode in texts}
-        rows[name] = {"words": words * speed[BATCHES], "ms": 1000 / speed[SINGLE]}
-        rows[name]["mb"] = side[BATCHES].peak_bytes() / 1e6
-        if name in PEERS or not SYSTEMS[name].layers:
-            rows[name] |= _quality(runs[name, BATCHES][0][1], references)
+        if name not in SYSTEMS or not SYSTEMS[name].layers:
+            key = name in SYSTEMS and SYSTEMS[name].text_of or name
+            if key not in known:
+                known[key] = reader.scores(side[BATCHES].call("translate", lines))
+            rows[name] |= known[key]
+        if scores:
+            scores.write_text(json.dumps(known, indent=1))
     _print(rows)
     if plot:
-        plots.draw_headline(
-            {n: r for n, r in rows.items() if "bleu" in r and "no s" not in n}, plot
-        )
+        plots.draw_headline({name: row for name, row in rows.items() if "bleu" in row}, plot)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Draws BLEU against speed, and BLEU by sentence length."""
+"""Draws quality against speed, and BLEU by sentence length."""
 
 import itertools
 import statistics
@@ -20,6 +20,15 @@ COLOURS = {  # by the start of a row's name
     "DAG": "tab:brown",
 }
 MARKERS = "os^D"
+QUALITIES = {"chrf": "chrF", "broken": "With a broken word, %", "lost": "With lost meaning, %"}
+FAMILIES = {  # by a part of a row's name
+    "CTranslate2": "C3",
+    "t5-base": "C4",
+    "tolerance": "C2",
+    "one-pass": "C1",
+    "reranker": "C5",
+    "": "C0",
+}
 
 
 def draw(results: dict[str, Any], folder: Path) -> None:
@@ -63,16 +72,22 @@ def _by_length(results: dict[str, Any]) -> Any:
 
 
 def draw_headline(rows: dict[str, dict[str, float]], path: Path) -> None:
-    """BLEU against speed, in batches and for one sentence."""
-    figure = pyplot.figure(figsize=(10, 4), layout="constrained")
-    batches, alone = figure.subplots(1, 2, sharey=True)
-    for (name, row), marker in zip(rows.items(), itertools.cycle("os^Dv")):
-        colour = "C0" if "Bundled" in name else "C3" if "CTranslate2" in name else "C2"
-        style = {"marker": marker, "color": colour, "linestyle": "", "capsize": 2}
-        batches.errorbar(row["words"], row["bleu"], row["interval"], label=name, **style)
-        alone.errorbar(1000 / row["ms"], row["bleu"], row["interval"], **style)
-    batches.set(xlabel="Words a second, in batches", ylabel="BLEU", xlim=0)
+    """Each measure of quality against speed, in batches and for one sentence."""
+    figure = pyplot.figure(figsize=(10, 6.5), layout="constrained")
+    panels = figure.subplots(len(QUALITIES), 2, sharex="col", sharey="row")
+    for (batches, alone), (key, label) in zip(panels, QUALITIES.items(), strict=True):
+        for (name, row), marker in zip(rows.items(), itertools.cycle("os^DvP")):
+            colour = next(colour for part, colour in FAMILIES.items() if part in name)
+            style = {"marker": marker, "color": colour, "alpha": 0.85}
+            batches.scatter(row["words"], row[key], label=name.replace("`", ""), **style)
+            alone.scatter(1000 / row["ms"], row[key], **style)
+        batches.set_ylabel(label)
+        for panel in (batches, alone):
+            panel.grid(alpha=0.3)
+    batches.set(xlabel="Words a second, in batches", xlim=0)
     alone.set(xlabel="Sentences a second, one at a time", xscale="log")
-    figure.legend(loc="outside right center", fontsize=8)
+    alone.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    alone.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
+    figure.legend(*batches.get_legend_handles_labels(), loc="outside right center", fontsize=8)
     with pyplot.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
