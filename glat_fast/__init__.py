@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from glat_fast.ops._common.backends import backend
     from glat_fast.translation.translator import Translator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["GLAT", "GLATConfig", "Translator", "backend", "ops"]
 
 # Loaded on first use: the ops need no tokenizer, and --help needs no torch.

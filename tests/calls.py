@@ -62,6 +62,17 @@ def arguments(op, batch=3, frames=8, dtype=torch.float32, device="cpu", width=16
         "blank": 0,
         "pad_id": -100,
     }
+    if op == "ctc_draft":  # whose sums would tie on paper, and then fall by their rounding
+        noise = torch.randn(batch, frames, 4).to(device, dtype).requires_grad_()
+        known |= {"log_prob": noise, "indices": torch.randint(5, noise.shape), "size": 2}
+        known |= {"prefix": pred[:, :2].clone(), "prefix_lengths": target_lengths.clamp(max=2)}
+    if op == "linear_tree_accept":
+        nodes = min(frames, 128)
+        known["hidden"] = floats(batch, nodes, width)
+        best = (known["hidden"].float() @ known["weight"].float().T + known["bias"]).argmax(2).cpu()
+        known["parents"] = (torch.rand(batch, nodes) * (torch.arange(nodes) + 1)).long() - 1
+        right = best.gather(1, known["parents"].clamp(min=0))
+        known["tokens"] = right.where(torch.rand(batch, nodes) < 0.8, 0)
     chosen = {n: known[n] for n in inspect.signature(getattr(ops, op)).parameters if n in known}
     return {n: x.to(device) if torch.is_tensor(x) else x for n, x in chosen.items()}
 

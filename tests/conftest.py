@@ -29,7 +29,7 @@ else:
 
 def pytest_collection_modifyitems(items):
     """Spare the cuda backend the tests of ops that it does not have."""
-    other_op = r"linear_|_loss|dag|beam|edit_|layers|projected|imputer"
+    other_op = r"linear_|_loss|dag|beam|draft|edit_|layers|projected|imputer"
     items[:] = [
         i
         for i in items

@@ -106,6 +106,16 @@ def test_logits_and_translations_are_those_of_transformers(models, kind):
             assert translator.translate(model.lines, beam=beam) == text
 
 
+@pytest.mark.parametrize("name", [None, PUBLISHED[0]])
+def test_drafted_translations_are_those_of_transformers(models, name):
+    """The bundled teacher is the same model, rounded."""
+    model = models(PUBLISHED[0])
+    wanted = [their_translation(model, line, 1) for line in model.lines]
+    translator = Translator.load(name, "cpu", "fp32", drafter="default" if name else None)
+    lines = translator.translate(model.lines, draft=15)
+    assert lines == model.tokenizer.batch_decode(wanted) and translator.tokens_per_pass > 2
+
+
 @pytest.mark.parametrize("kind", ["t5-gated", "marian"])
 def test_every_backend_serves_the_form(each, models, kind):
     model = models(kind)

@@ -18,7 +18,7 @@ from glat_fast.bench.shapes import LATTICE_OPS, Shape
 PAD = {"pad_id": -100}
 BLANK = {"blank": 0}
 CACHE_LINE = 64
-LEADERS, BEAM = 8, 10
+LEADERS, BEAM, DRAFT = 8, 10, 15
 
 
 @dataclass
@@ -155,13 +155,7 @@ class Cases:
         )  # fmt: skip
 
     def ctc_beam_search(self) -> Case:
-        """Each frame offers the blank and some of its sentence's words, as its neighbours do."""
-        batch, frames, _, _, vocab = self.shape
-        k = min(LEADERS, vocab)
-        places = torch.arange(frames)[:, None] // 2 + torch.arange(k - 1)
-        words = 1 + (self._ids(1)[..., None] + places.to(self.device)) % (vocab - 1)
-        log_prob, order = (4 * self._floats(batch, frames, k).float()).log_softmax(2).topk(k)
-        ids, lengths = F.pad(words, (1, 0)).gather(2, order), self._lengths(frames)
+        log_prob, ids, lengths = self._top_tokens()
 
         def view(tokens: Tensor, sizes: Tensor, *_: Tensor) -> Tensor:
             """The best labelling's probability over all its paths, and not only those kept."""
@@ -173,6 +167,17 @@ class Cases:
 
         args, options = (log_prob, ids, lengths), BLANK | PAD | {"beam": BEAM}
         return Case("ctc_beam_search", ids.shape, args, options, _bytes(*args), view=view)
+
+    def ctc_draft(self) -> Case:
+        """After half of a row's best path, or all of it if that is short."""
+        lattice = self._top_tokens()
+        prefix, lengths = eager.ctc_collapse(lattice[1][..., 0], lattice[2], **BLANK, **PAD)
+        args = *lattice, prefix, (lengths + 1) // 2, DRAFT
+        return Case(
+            "ctc_draft", lattice[1].shape, args, BLANK | PAD, _bytes(*lattice),
+            # A near-tie may swap two nodes, or change the last.
+            view=lambda tokens, _, positions, *__: (tokens[:, 1], positions.float().sum()),
+        )  # fmt: skip
 
     def dag_loss(self) -> Case:
         case = self._graph("dag_loss")
@@ -209,6 +214,18 @@ class Cases:
         case.view = lambda log_prob, ids: (log_prob, *[_logits(case, x) for x in ids.unbind(2)])
         return case
 
+    def linear_tree_accept(self) -> Case:
+        """T nodes, with two children each. The first of those is its parent's clear best."""
+        batch, nodes, *_ = self.shape
+        order, best = torch.arange(nodes, device=self.device), self._ids(nodes)
+        parents = ((order - 1) // 2).repeat(batch, 1)
+        tokens = (best.gather(1, parents.clamp(min=0)) + 1 - order % 2) % self.shape.vocab
+        case = self._linear("linear_tree_accept", (tokens, parents), PAD)
+        hidden, weight, *_ = case.args
+        weight.copy_(F.normalize(weight.float()))
+        hidden.copy_(8 * weight[best])
+        return case
+
     def linear_gather(self) -> Case:
         batch, frames, targets, *_ = self.shape
         case = self._linear("linear_gather", (self._ids(targets),), {}, 2)
@@ -243,6 +260,15 @@ class Cases:
         match, links = self._floats(batch, targets, frames) - math.log(vocab), self._links()
         args = match, links, self._lengths(frames), self._lengths(targets)
         return Case(op, links.shape, args, {}, _bytes(match, links), targets=targets)
+
+    def _top_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each frame offers the blank and some of its sentence's words, as its neighbours do."""
+        batch, frames, _, _, vocab = self.shape
+        k = min(LEADERS, vocab)
+        places = torch.arange(frames)[:, None] // 2 + torch.arange(k - 1)
+        words = 1 + (self._ids(1)[..., None] + places.to(self.device)) % (vocab - 1)
+        log_prob, order = (4 * self._floats(batch, frames, k).float()).log_softmax(2).topk(k)
+        return log_prob, F.pad(words, (1, 0)).gather(2, order), self._lengths(frames)
 
     def _links(self) -> Tensor:
         """Every step is open."""

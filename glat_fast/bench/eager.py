@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glat_fast.bench.eager_trees import advance
+from glat_fast.bench.eager_trees import ctc_draft as ctc_draft
+from glat_fast.bench.eager_trees import linear_tree_accept as linear_tree_accept
 from glat_fast.ops._common.lattice import before
 
 # Probabilities stop at the exponential of this. Their products would otherwise be denormal numbers,
@@ -290,6 +293,7 @@ STEPS: dict[str, Callable] = {
     "edit_distance": _next_row,
     "ctc_align": _next_frame,
     "linear_ctc_align": _next_frame,
+    "ctc_draft": advance,
     "dag_loss": _summed_step,
     "dag_align": _best_step,
 }

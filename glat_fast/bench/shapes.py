@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.ops._common.checks import MAX_POSITIONS
+from glat_fast.ops._common.checks import MAX_NODES, MAX_POSITIONS
 
 LATTICE_OPS: tuple[str, ...] = ("ctc_align", "ctc_bigram_loss", "ctc_loss")
 LATTICE_OPS += ("linear_ctc_align", "linear_ctc_bigram_loss", "linear_ctc_loss")
@@ -50,6 +50,7 @@ class Shape(NamedTuple):
         if op in ("dag_loss", "dag_align") and self.targets < 2:
             raise UserError(f"--shape: {op} needs S of at least 2, for a path's two ends")
         most = 2 * MAX_POSITIONS + 1 if op in WORD_OPS else MAX_POSITIONS
+        most = MAX_NODES if op == "linear_tree_accept" else most
         if self.frames < least or (self.frames > most and op not in UNLIMITED_OPS):
             raise UserError(f"--shape: {op} needs T between {rule} and {most}, not {self.frames}")
 
@@ -65,12 +66,19 @@ SWEEP = [
 ]
 
 
+def swept(op: str) -> list[Shape]:
+    return [shape for shape in SWEEP if op != "linear_tree_accept" or shape.frames <= MAX_NODES]
+
+
 def training_shapes(op: str, device: torch.device) -> list[Shape]:
     """A step of each preset. `base` is cut down where it would keep a CPU busy for minutes."""
     if op.startswith("dag"):
         return [GRAPH]
     if op == "ctc_beam_search":
         return [BASE._replace(batch=16)]
+    if op in ("ctc_draft", "linear_tree_accept"):  # a pass for one sentence, and for some
+        frames = BASE.frames if op == "ctc_draft" else 16
+        return [BASE._replace(batch=batch, frames=frames) for batch in (1, 16)]
     if op in ("ctc_align", "ctc_bigram_loss", "ctc_loss"):
         return [TINY, BASE._replace(vocab=TINY.vocab)]
     if op.startswith("linear") and device.type == "cpu":

@@ -53,7 +53,7 @@ def bench(
         raise UserError(f"there is no op {unknown[0]!r}; choose from {', '.join(ops._NAMES)}")
     if plot:
         _check_plot(plot)
-    given = [*map(shapes.Shape.parse, shape or ()), *(shapes.SWEEP if sweep else ())]
+    given = [*map(shapes.Shape.parse, shape or ())]
     for op, sizes in product(names or ops._NAMES, given):
         sizes.check(op)
     if contender is not None and len(names or ()) != 1:
@@ -68,7 +68,9 @@ def bench(
 
     here, contests = machine.examine(where, precision), []
     jobs = [
-        (op, s) for op in names or ops._NAMES for s in given or shapes.training_shapes(op, where)
+        (op, sizes)
+        for op in names or ops._NAMES
+        for sizes in given + shapes.swept(op) * sweep or shapes.training_shapes(op, where)
     ]
     with progress(auto_refresh=False) as bar:  # a thread that redraws it would be on the clock
         task = bar.add_task("", total=len(jobs))

@@ -77,7 +77,7 @@ class Search(Generic[_Reranker]):
         if wanted > (candidates := search.lengths * search.width):
             raise UserError(f"n_best is {wanted}, but the search has only {candidates} candidates")
         search._check_drafting(config, has_drafter)
-        return replace(search, draft=self._draft_size)
+        return replace(search, tolerance=float(self.tolerance), draft=self._draft_size)
 
     def identity(self, digest: Callable[[_Reranker], str]) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
@@ -115,7 +115,7 @@ class Search(Generic[_Reranker]):
         name = "a tolerance" if self.tolerance else "a draft"
         if (self.tolerance or self.draft is not None) and not config.architecture.causal:
             cause = "this model has no teacher"
-            cause = "one pass and a reranker do without it" if has_drafter else cause
+            cause = "one pass and a reranker do without it" if self.wants_student else cause
             raise UserError(f"{name} is for a teacher to verify, and {cause}")
         if (self.tolerance or self.draft) and not has_drafter:
             raise UserError(f"{name} needs a drafter, and this model has none: name one")

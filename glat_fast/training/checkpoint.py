@@ -75,7 +75,7 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     inputs: Inputs = field(default_factory=Inputs)
     ranking: Ranking | None = None  # that came with the first weights
-    # The model's teacher or drafter, which does not train. The model folder keeps it, not this file.
+    # The model's teacher or drafter, which does not train. Only the model folder stores it.
     partner: Parts | None = None
 
     def own_and_partner(self, both: Parts) -> tuple[Parts, Parts | None]:

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ _queues: dict[torch.device, "CudaQueue"] = {}
 
 
 class Holder(Protocol):
-    graphs: Any  # a mapping, whose values hold its replays
+    def drop(self) -> bool:
+        """Forget the graphs, and any memory that is kept for them. Says whether there was any."""
 
 
 def queue_of(device: torch.device) -> "CudaQueue":
@@ -115,10 +116,8 @@ class CudaQueue:
     def release(self) -> bool:
         """Drop every holder's graphs, and give their pool back. Says whether there were any."""
         with self._lock:
-            held = self._last is not None
             self.drain()
-            for holder in self._holders:
-                holder.graphs.clear()
+            held = any([self._last is not None, *(holder.drop() for holder in self._holders)])
             self._last = None
             with _capturing:
                 torch.cuda.empty_cache()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from glat_fast.documents.segments import Segments, Segmenter
+from glat_fast.documents.segments import Segmenter, Segments
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.translation.answers import Answers
@@ -104,14 +104,15 @@ class Engine:
 
     def _attempt(self, work: Callable[[], _Result]) -> _Result | None:
         """None if memory ran out, even without what the runner had kept."""
-        while True:
+        for _ in range(2):  # a try may itself leave something to release
             try:
                 return work()
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
             if not self._runner.release():  # only now, since a traceback holds tensors
-                return None
+                break
+        return None
 
     def _halve(self, rows: int, width: int, warnings: list[str]) -> None:
         if rows == 1:

@@ -66,6 +66,11 @@ class GraphRunner(Runner):
     def release(self) -> bool:
         return self._queue.release()
 
+    def drop(self) -> bool:
+        held = any(self.graphs.values())
+        self.graphs.clear()
+        return held
+
     def _shape(self, count: int, tokens: int, budget: int) -> tuple[int, int]:
         height = 4 ** math.ceil((count - 1).bit_length() / 2)
         width = min(max(SMALL_WIDTH, 1 << tokens.bit_length()) - 1, self.max_source)

@@ -18,7 +18,7 @@ from glat_fast.model.search import Search
 from glat_fast.ops._network.recording import Recording
 from glat_fast.translation.cuda import CudaQueue
 from glat_fast.translation.draft_sizes import DraftSizes
-from glat_fast.translation.loops import GraphLoop, RecordedLoop
+from glat_fast.translation.loops import LEAST_WIDTH, GraphLoop, RecordedLoop
 from glat_fast.translation.protocols import Pending
 from glat_fast.translation.runners import Runner, on_host
 
@@ -46,6 +46,11 @@ class GreedyRunner(Runner):
         self._graphs = None if queue is None else GraphLoop(queue)
         self._sizes = None if drafter is None else DraftSizes(model, drafter, search.draft)
 
+    def cost(self, tokens: int) -> int:
+        """A graph's round gathers a shortlist's candidates for the padding too."""
+        padded = self._graphs and self.model.vocabulary.common is not None
+        return super().cost(max(tokens, LEAST_WIDTH) if padded else tokens)
+
     @torch.inference_mode()
     def start(self, source: np.ndarray, budget: int) -> Pending:
         ids, drafter, drafts = torch.from_numpy(source), self._drafter, None
@@ -63,11 +68,7 @@ class GreedyRunner(Runner):
         return lambda: done
 
     def release(self) -> bool:
-        if self._queue is None or self._graphs is None:
-            return self._kept.loop.release()
-        with self._queue.current():
-            held = self._graphs.release()
-        return self._queue.release() or held
+        return self._kept.loop.drop() if self._queue is None else self._queue.release()
 
     def _read(self, ids: Tensor, drafting: bool) -> _Read:
         source = self.model.encode(ids)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import Handling
+from glat_fast.documents.segments import Segmenter
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_precision
 from glat_fast.model.archs.stepping import LENGTH_MARGIN

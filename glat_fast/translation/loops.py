@@ -32,11 +32,11 @@ class _Replaying(Loop):
     def cache(self, like: Tensor, shape: tuple[int, int, int], dtype: torch.dtype) -> Tensor:
         layers, places, width = shape
         if self._cache is None or self._cache.shape[1] < places:
-            self.release()
+            self.drop()
             self._cache = super().cache(like, (layers, places + places // 4, width), dtype)
         return self._cache
 
-    def release(self) -> bool:
+    def drop(self) -> bool:
         held, self._cache = self._cache is not None, None
         self.graphs.clear()
         return held

@@ -204,7 +204,7 @@ class Translator:
     def engine(self, search: "Asked", batch_tokens: int | None, handling: Handling) -> Engine:
         net, settled = self.settled(search)
         if search.reranker is None:
-            runner = self._runner_for(net, settled)
+            runner = self._runner_for(net, settled, choose(net.embedding.device))
         else:
             runner = Runner(net, settled.opened(self._reranker))
         codec = self._codec_for(net.tokenizer)
@@ -233,10 +233,10 @@ def built(origin: Origin, kind: type[Translator] = Translator) -> Translator:
     return translator
 
 
-def _runner(drafter: Drafter | None, model: GLAT, search: Search[Any]) -> Runner:
+def _runner(drafter: Drafter | None, model: GLAT, search: Search[Any], backend: str) -> Runner:
     device, queue = model.embedding.device, None
     graphs = device.type == "cuda" and os.environ.get("GLAT_FAST_GRAPHS") != "0"
-    if graphs and choose(device) == "triton":
+    if graphs and backend == "triton":
         queue = queue_of(device)
     if model.architecture.causal and search.width == 1:
         return GreedyRunner(model, search, drafter, queue)

@@ -13,8 +13,8 @@ import sacrebleu
 import typer
 
 from glat_fast import Translator
-from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import Handling
+from glat_fast.documents.segments import Segmenter
 
 OFF: dict[str, Any] = {"split": False, "protect": False}
 GROWING = {

@@ -27,7 +27,6 @@ class System(NamedTuple):
     search: dict[str, Any]
     loading: dict[str, Any] = {}  # noqa: RUF012
     layers: int | None = None  # of a student that has its teacher's weights, and no training
-    text_of: str | None = None  # a row whose translations it must equal
 
 
 _BASE, _BASE_ROW = (
@@ -36,15 +35,16 @@ _BASE, _BASE_ROW = (
 )
 SYSTEMS = {
     "Default": System({}),
-    "`--draft 0`": System({"draft": 0}, text_of="Default"),
+    "`--draft 0`": System({"draft": 0}),
     **{f"`--tolerance {nats}`": System({"tolerance": nats}) for nats in (1, 2, 4)},
     "`--one-pass`": System({"one_pass": True}),
     "`--one-pass --beam 1`": System({"one_pass": True, "beam": 1}),
     "`--reranker default`": System({"reranker": "default"}),
     "One pass with all t5-small's layers and pieces": System({}, layers=6),
     _BASE_ROW: System({}, _BASE),
-    "t5-base, `--draft 0`": System({"draft": 0}, _BASE, text_of=_BASE_ROW),
+    "t5-base, `--draft 0`": System({"draft": 0}, _BASE),
 }
+SAME_TEXT = {"`--draft 0`": "Default", "t5-base, `--draft 0`": _BASE_ROW}
 
 
 class Ours:
@@ -95,8 +95,8 @@ def _speeds(sides: dict[str, Any], texts: dict[str, list[str]], rounds: int) -> 
             timed.append(sides[name][mode].timed(mode, texts[mode]))
     for (name, mode), timed in runs.items():
         typer.echo(f"{name}, {mode}: {[round(rate, 2) for rate, _ in timed]} a second", err=True)
-        if (same := runs.get((name in SYSTEMS and SYSTEMS[name].text_of or "", mode))) is not None:
-            assert timed[0][1] == same[0][1], f"{name} writes other text"
+        same = runs.get((SAME_TEXT.get(name, name), mode), timed)
+        assert timed[0][1] == same[0][1], f"{name} writes other text"
     words = statistics.mean(len(line.split()) for line in texts[BATCHES])
     rates = {key: statistics.median(rate for rate, _ in timed) for key, timed in runs.items()}
     return {
@@ -149,7 +149,7 @@ def main(
     known = json.loads(scores.read_bytes()) if scores and scores.exists() else {}
     for name, side in sides.items():
         if name not in SYSTEMS or not SYSTEMS[name].layers:
-            key = name in SYSTEMS and SYSTEMS[name].text_of or name
+            key = SAME_TEXT.get(name, name)
             if key not in known:
                 known[key] = reader.scores(side[BATCHES].call("translate", lines))
             rows[name] |= known[key]

@@ -35,6 +35,7 @@ from glat_fast.ops._network.attention.step import Keys, step_attention
 from glat_fast.ops._network.feed_forward import feed_forward
 from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
 from glat_fast.ops.dag_decode.reference import METHODS
+from glat_fast.ops.linear_tree_accept import accept
 
 SHARED_LIMIT = 99 * 1024
 MATRIX_KERNELS = (
@@ -122,6 +123,19 @@ def graph_ops(options: bool) -> None:
         ops.dag_decode(tokens, match[:, 0], links, lengths, pad_id=-100, method=method)
 
 
+def tree_ops(dtype: torch.dtype, options: bool) -> None:
+    """Drafting and accepting, at each of their two block sizes."""
+    lm, lengths = ops.NGramLM.estimate([[1, 2, 3]]), torch.zeros(2, dtype=torch.int64)
+    for size, plain in product((20, 100), (False, True)) if options else [(100, False)]:
+        hidden, weight = torch.zeros(2, size, 64, dtype=dtype), torch.zeros(48, 64, dtype=dtype)
+        ids, bias = torch.zeros(2, size, dtype=torch.int64), None if plain else weight[:, 0]
+        lattice, words = (hidden.float(), hidden.long(), lengths), None if plain else lm
+        ops.ctc_draft(*lattice, ids, lengths, 7, blank=0, pad_id=-100, lm=words)
+        accept(hidden, weight, bias, ids, None if plain else ids.float(), ids, ids, 1.0, -100)
+        if options:
+            ops.ctc_draft(hidden, *lattice[1:], ids, lengths, 7, blank=0, pad_id=-100, lm=words)
+
+
 def _leaf(dtype: torch.dtype, *shape: int) -> torch.Tensor:
     return torch.zeros(shape, dtype=dtype, requires_grad=True)
 
@@ -165,8 +179,10 @@ def block_forms(dtype: torch.dtype, rows: int, width: int, heads: int, options: 
         table = torch.zeros(heads, 2 * (1 + rows % 128) + 1, requires_grad=train)
         scoring = 1.0, table, anchors
         attention(_leaf(dtype, rows, 3 * width), None, spans, heads, *scoring).sum().backward()
-    keys = Keys(anchors.repeat(rows, 1), anchors, spans)
-    for parts, distances in ((3, table), (3, None), (1, None)) if options else ((3, table),):
+    beam = Keys(anchors.repeat(rows, 1), anchors)
+    tree = beam._replace(parents=anchors[:, None])
+    steps = [(3, tree, table), (3, tree, None), (3, beam, table), (3, beam, None), (1, beam, None)]
+    for parts, keys, distances in steps if options else steps[:1]:
         step_attention(x.repeat(1, parts), x.repeat(1, 2), keys, heads, None, distances)
 
 
@@ -182,6 +198,7 @@ def every_configuration() -> None:
     graph_ops(options=True)
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         wide_heads(dtype)
+        tree_ops(dtype, options=True)
         for size in SEQUENCE_BLOCKS:
             sequence_ops(dtype, 1, size, options=True)
         for rows, width, heads in ((30, 128, 4), (300, 256, 4), (300, 512, 8)):
@@ -226,6 +243,7 @@ def main(
                 width_ops(torch.bfloat16, 300, 512, 8, options=False)
                 block_forms(torch.bfloat16, 300, 384, 6, options=False)
                 wide_heads(torch.bfloat16)
+                tree_ops(torch.bfloat16, options=False)
             else:
                 every_configuration()
         for kernel in kernels.values():

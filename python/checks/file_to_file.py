@@ -74,14 +74,15 @@ def main(
     source: Path,
     reference: Path,
     teacher: Annotated[str | None, typer.Option(help="t5-small's folder or hub name.")] = None,
-    repeats: Annotated[int, typer.Option(help="Of the text, in the timed job.")] = 100,
+    repeats: Annotated[int, typer.Option(help="Of the text, in the timed job.")] = 30,
     every: Annotated[int, typer.Option(help="Use only every Nth line.")] = 1,
 ) -> None:
     lines, references = (side[::every] for side in read_pairs(source, reference, "utf-8"))
     words = repeats * sum(len(line.split()) for line in lines)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        systems = [("Bundled, greedy", ours(work, "--beam=1")), ("Bundled, beam", ours(work))]
+        modes = (), ("--draft=0",), ("--one-pass",), ("--one-pass", "--beam=1")
+        systems = [(" ".join(["Bundled", *flags]), ours(work, *flags)) for flags in modes]
         for label, translate in [peer(teacher, work)] if teacher else systems:
             bleu, start = corpus_bleu(translate(lines), [references]).score, time.perf_counter()
             translate(lines * repeats)

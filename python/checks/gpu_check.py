@@ -57,11 +57,15 @@ def plan(
     benchmark = [str(copy / "python/benchmarks/full_size.py"), "--seconds", "1"]
     bench = ["-m", "glat_fast", "bench", "--seconds", "0.2"]
     files = sorted(copy.glob("tests/ops/test_*.py"))
-    files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat")]
+    files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat", "drafting")]
     files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes")]
     job = [str(copy / "python/benchmarks/long_job.py"), "--lines", "100000"]
     if text:
         job = [str(copy / "python/checks/file_to_file.py"), *text]
+    sizes = [str(copy / "python/benchmarks/draft_sizes.py")]
+    sizes += [text[0] if text else str(copy / "tests/content_words.tsv"), "--rounds", "1"]
+    rows = (1,) if rehearse else (1, 4, 16, 64, 256)
+    sizes += ["--lines", "1" if rehearse else "8", *(f"--rows={count}" for count in rows)]
     tiles = [str(copy / "python/checks/tune_tiles.py")]
     if rehearse:
         chosen = ["-k", "interpreted"]
@@ -80,6 +84,9 @@ def plan(
     forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
     tests += [Stage("layer forms", forms, 200)]
     tests += [Stage("translation", [*pytest, str(commands)], 200)]
+    tests += [
+        Stage("quality floor", [*pytest, "-k", "content", str(copy / "tests/test_bundled.py")], 200)
+    ]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [
@@ -89,10 +96,11 @@ def plan(
             *([] if rehearse else [Stage("gpu", ["-c", REQUIRE_GPU], 200)]),
             *tests,
         ],
-        [Stage("timings, ops", bench, 70)],
-        [Stage("timings", benchmark, 40)],
-        [Stage("timings, odd vocabulary", odd, 20)],
-        [Stage("tile sizes", tiles, 50)],
+        [Stage("draft sizes", sizes, 40)],
+        [Stage("timings, ops", bench, 60)],
+        [Stage("timings", benchmark, 30)],
+        [Stage("timings, odd vocabulary", odd, 15)],
+        [Stage("tile sizes", tiles, 35)],
         [Stage("the bundled model", job, 90)],
         *(
             [[Stage("its teacher", [*job, "--teacher", teacher, "--repeats", "1"], 40)]]

@@ -39,7 +39,7 @@ def workloads(sentences: int, pieces: int, **like: Any) -> dict[str, Callable[[]
     spans, anchors = Spans(offsets, offsets, FRAMES, FRAMES), torch.arange(rows) % FRAMES
     scoring = 1 / 8, torch.randn(HEADS, 257, device=device), anchors.to(device)
     places = torch.arange(rows, device=device).view(sentences, FRAMES)
-    keys = Keys(places, torch.full_like(places[:, 0], FRAMES // 2), spans)
+    keys = Keys(places, torch.full_like(places[:, 0], FRAMES // 2))
     works = (
         partial(attention, x.repeat(1, 3), None, spans, HEADS, *scoring),
         partial(step_attention, x[:sentences], x.repeat(1, 2), keys, HEADS, None, None),

@@ -22,7 +22,6 @@ from transformers import AutoTokenizer, GPT2LMHeadModel
 
 from glat_fast.batching import padded
 from glat_fast.hardware import resolve_device
-from glat_fast.ops._network.attention.layout import Spans
 from glat_fast.ops._network.attention.step import Keys, step_attention
 
 PROMPT_TOKENS, TOKENS = 12, 128
@@ -43,9 +42,8 @@ def continued(model: Any, prompts: Tensor) -> Tensor:
     places = torch.arange(rows * TOKENS, device=device).view(rows, TOKENS)
     ids = F.pad(prompts, (0, TOKENS - prompts.shape[1]), value=-1)
     last = torch.full_like(ids[:, 0], model.config.eos_token_id)
-    each = torch.arange(rows + 1, device=device)
     for n in range(TOKENS):
-        keys = Keys(places, torch.full_like(last, n + 1), Spans(each, each * (n + 1), 1, n + 1))
+        keys = Keys(places, torch.full_like(last, n))
         x = net.wte(last) + net.wpe.weight[n]
         for block, cache in zip(net.h, caches, strict=True):
             queries = block.attn.c_attn(block.ln_1(x))

@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -89,3 +90,9 @@ def models(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(models):
     return models["glat-ctc"]
+
+
+@pytest.fixture(scope="session")
+def both():
+    """A student of the toy language, with its teacher."""
+    return Path(__file__).parents[1] / "stored/v4/both"

@@ -61,3 +61,15 @@ def test_lines_of_text_as_windows_saves_them(translator, tmp_path):
         "text": lines,
         "translation": translator.translate(lines, protect=False),
     }
+
+
+def test_drafting_options_reach_the_actors(translator, both):
+    verified, options = Translator.load(both, "cpu"), {"tolerance": 100, "draft": 1}
+    odd = ["one one one one one one one one", "nine", "two two", "six six five"]
+    dataset = ray_data.translate(
+        ray.data.from_items([{"text": x} for x in odd]), verified, **options
+    )
+    written = {row["text"]: row["translation"] for row in dataset.take_all()}
+    assert (
+        [written[x] for x in odd] == verified.translate(odd, **options) != verified.translate(odd)
+    )

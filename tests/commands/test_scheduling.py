@@ -1,22 +1,22 @@
 """The GPU's scheduling: on a CPU with a stand-in for CUDA, and on a GPU if there is one."""
 
-import contextlib
-import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import toy
+from host_queue import HostQueue
 
 from glat_fast import GLAT, Translator
 from glat_fast.documents.handling import Handling
 from glat_fast.model.archs.length import LengthFirst
+from glat_fast.model.drafter import Drafter
 from glat_fast.model.search import Search
 from glat_fast.translation import graphs
-from glat_fast.translation.cuda import CudaQueue, queue_of
+from glat_fast.translation.cuda import queue_of
 from glat_fast.translation.graphs import GraphRunner
+from glat_fast.translation.greedy import GreedyRunner
 from glat_fast.translation.runners import Runner
 from glat_fast.translation.schedule import local_engine, translations
 from glat_fast.translation.windows import windows
@@ -25,49 +25,15 @@ ARCHS = ["glat-ctc", "glat"]
 ENGLISH = [" ".join([line] * (1 + i % 3)) for i, line in enumerate(toy.pairs(200, seed=4)[0])]
 
 
-class HostQueue(CudaQueue):
-    """As with a graph, a replay sees new values only in the tensors that were captured."""
-
-    current = contextlib.nullcontext
-
-    def __init__(self):
-        self.captures = self.waits = self.releases = 0
-        self._lock, self._holders, self._last = threading.Lock(), weakref.WeakSet(), None
-
-    def enlist(self, holder):
-        self._holders.add(holder)
-
-    def upload(self, host):
-        return host.clone()
-
-    def download(self, outputs):
-        def fetch():
-            self.waits += 1
-            return outputs
-
-        return fetch
-
-    def capture(self, work):
-        self.captures, self._last = self.captures + 1, work
-        return work
-
-    def drain(self):
-        pass
-
-    def release(self):
-        self.releases += 1
-        return super().release()
-
-
 def graphed(folder, beam=1):
     translator, queue = Translator.load(folder, "cpu", "fp32"), HostQueue()
     runner = GraphRunner(translator.model, Search(beam=beam), queue)
-    translator._runner_for = lambda **search: runner
+    translator._runner_for = lambda *key: runner
     return translator, queue
 
 
-def runner_of(translator):
-    return translator._runner_for(**vars(Search()))
+def runner_of(translator, **search):
+    return translator.engine(Search(**search), None, Handling())._runner
 
 
 def rows(tokens, lengths, *rest):
@@ -234,6 +200,51 @@ def test_graphs_on_a_gpu(models, arch):
     assert reserved[-1] <= reserved[-2] + (4 << 20)
     runner_of(translator).release()
     assert translator.translate(lines) == wanted
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("draft", [None, 0, 15])
+def test_rounds_on_a_gpu(both, draft):
+    """A capture fails on any wait for the host, so these rounds have none."""
+    translator, lines = Translator.load(both, "cuda", "fp32"), ENGLISH * 5
+    wanted, runner = (
+        plain(both, lines),
+        runner_of(translator, draft=draft),
+    )
+    for count in (1, 3, 1000, 3, 1):
+        assert translator.translate(lines[:count], draft=draft) == wanted[:count]
+    assert (translator.tokens_per_pass > 1) == (draft != 0)
+    assert runner.release() and translator.translate(lines, draft=draft) == wanted
+    scored = [
+        [found[0].score for found in one.hypotheses(ENGLISH, draft=draft)]
+        for one in (translator, Translator.load(both, "cpu", "fp32"))
+    ]
+    np.testing.assert_allclose(*scored, atol=1e-2)
+
+
+def test_rounds_go_on_after_their_graphs_are_released(both):
+    translator, queue = Translator.load(both, "cpu", "fp32"), HostQueue()
+    drafter = Drafter(translator.model, translator.teacher)
+    runner = GreedyRunner(translator.teacher, Search(draft=3), drafter, queue)
+    translator._runner_for = lambda *key: runner
+    for _ in range(2):
+        assert translator.translate(ENGLISH[:40]) == plain(both)[:40]
+        assert translator.tokens_per_pass > 1.5 and runner.release() and not runner.release()
+
+
+def test_a_round_that_lacks_memory_halves_its_batch(both, monkeypatch, caplog):
+    """Each try leaves a cache to release, which must not count as progress."""
+    translator = Translator.load(both, "cpu", "int8")
+    forward = translator.teacher.decoder.forward
+
+    def cramped(x, *args, **options):
+        if len(x) > 10:
+            raise torch.OutOfMemoryError
+        return forward(x, *args, **options)
+
+    monkeypatch.setattr(translator.teacher.decoder, "forward", cramped)
+    assert translator.translate(ENGLISH[:40]) == plain(both, ENGLISH[:40])
+    assert "out of memory" in caplog.text
 
 
 @pytest.mark.gpu

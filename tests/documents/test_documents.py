@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 from harness import python
 
-from glat_fast.documents.segments import Segmenter
 from glat_fast.documents.handling import AS_IT_IS, Handling
 from glat_fast.documents.numbers import value
+from glat_fast.documents.segments import Segmenter
 
 
 class Speller:

@@ -188,30 +188,43 @@ def test_attention_with_a_bias(run, dtype, queries, keys, heads, width, causal, 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    ("counts", "heads", "width", "appends", "reach"),
-    [([1, 1], 1, 8, True, 2), ([35, 35, 35], 2, 128, True, 6), ([1, 40, 17], 3, 30, False, 0)],
+    ("counts", "nodes", "heads", "width", "appends", "reach"),
+    [
+        ([0, 0], 1, 1, 8, True, 2),
+        ([34, 3], 5, 2, 128, True, 6),
+        ([0, 9], 6, 1, 70, True, 0),
+        ([1, 40, 17], 2, 3, 30, False, 0),
+    ],
 )
-def test_a_step_attends_to_its_places(fast, dtype, counts, heads, width, appends, reach):
-    """The keys lie scattered, and a new one is stored at its row's last place."""
-    rows, capacity = len(counts), max(counts) + 2
-    x = torch.randn(rows, width * (3 if appends else 1)).to(dtype)
-    memory = torch.randn(rows * capacity, 2 * width).to(dtype)
-    places, sizes = torch.randperm(rows * capacity).view(rows, -1), torch.tensor(counts)
-    bias, spans = torch.randn(heads, 2 * reach + 1) if reach else None, spans_of([1] * rows, counts)
-    stored = memory.clone()
-    if appends:
-        stored[places[:, counts[0] - 1]] = x[:, width:]
-    in_order = torch.cat([stored[row[:count]] for row, count in zip(places, counts, strict=True)])
-    scoring = (None, bias.double(), sizes - 1) if reach else ()
-    truth = true_attention(x[:, :width].double(), in_order.double(), spans, heads, *scoring)
+def test_a_step_attends_to_its_places(run, dtype, counts, nodes, heads, width, appends, reach):
+    """The keys lie scattered. New ones take the next places, and a node sees its ancestors'."""
+    batch, capacity = len(counts), max(counts) + nodes + 1
+    x = torch.randn(batch * nodes, width * (3 if appends else 1)).to(dtype)
+    memory = torch.full((batch * capacity, 2 * width), torch.nan, dtype=dtype)
+    places = torch.randperm(batch * capacity).view(batch, -1)
+    parents = (torch.rand(batch, nodes) * (torch.arange(nodes) + 1)).long() - 1
+    for own, count in zip(places, counts, strict=True):
+        memory[own[:count]] = torch.randn(count, 2 * width).to(dtype)
+    stored, seen = memory.clone(), []
+    for row in range(batch * nodes):
+        (b, node), ancestors = divmod(row, nodes), []
+        if appends:
+            stored[places[b, counts[b] + node]] = x[row, width:]
+        while appends and node >= 0:
+            ancestors, node = [counts[b] + node, *ancestors], int(parents[b, node])
+        seen.append(places[b, [*range(counts[b]), *ancestors]])
+    sizes, bias = [*map(len, seen)], torch.randn(heads, 2 * reach + 1) if reach else None
+    scoring = (None, bias.double(), torch.tensor(sizes) - 1) if reach else ()
+    in_order, spans = stored[torch.cat(seen)].double(), spans_of([1] * len(seen), sizes)
+    truth = true_attention(x[:, :width].double(), in_order, spans, heads, *scoring)
 
     def step(x, memory, keys, bias):
         memory = memory.clone()
         return step_attention(x, memory, keys, heads, None, bias), memory
 
-    got, after = fast.call(step, x, memory, Keys(places, sizes, spans), bias)
+    got, after = run.call(step, x, memory, Keys(places, torch.tensor(counts), parents), bias)
     assert_near(got, truth, dtype)
-    assert torch.equal(after, stored)
+    torch.testing.assert_close(after, stored, rtol=0, atol=0, equal_nan=True)
 
 
 def test_rows_past_the_last_sentence_leave_the_bias_alone(run):

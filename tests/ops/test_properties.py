@@ -47,6 +47,10 @@ def random_options(op, args, rng):
         "label_smoothing": rng.choice([0.0, 0.1]),
         "zero_infinity": rng.random() < 0.5,
     }
+    if op == "ctc_draft":
+        options |= {"size": rng.randint(0, 9), "temperature": rng.choice([1.0, 2.0])}
+    if op == "linear_tree_accept":
+        options["tolerance"] = rng.choice([0.0, 0.6])
     if "pred" in args and rng.random() < 0.5:
         options["distance"] = torch.randint(9, args["pred"].shape[:1])
         options["reveal"] = torch.randint(4, args["pred"].shape)

@@ -335,5 +335,5 @@ def draft_tree(
         log_prob, indices, lengths, prefix, prefix_lengths, by_id, links, weights, floats, ints,
         *outputs, frames, columns, prefix.shape[1], nodes, blank, pad_id, *lm_sizes,
         floats.shape[1], ints.shape[1], lm_weight, temperature, skip, stay, jump, discount,
-        FRAMES=block, ENTRIES=4 * block, num_warps=1, **OPTIONS,
+        FRAMES=block, ENTRIES=4 * block, num_warps=1, maxnreg=255, **OPTIONS,
     )  # fmt: skip

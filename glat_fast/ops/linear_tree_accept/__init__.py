@@ -37,7 +37,7 @@ def linear_tree_accept(
             wins, and then the first.
 
     Returns:
-        tokens [B, N], padded with `pad_id`, and lengths [B], at least 1; for each token, the node
+        tokens [B, N], padded with `pad_id`, and lengths [B]; for each token, the node
         whose state gave it (else -1) and its log-probability (else 0).
     """
     device = check.device_of("hidden", hidden)
@@ -45,9 +45,11 @@ def linear_tree_accept(
     dtype = check_projection(hidden, weight, bias, backend, dims=3)
     tokens = check.ids("tokens", tokens, hidden.shape[:2], device)
     parents = check.ids("parents", parents, hidden.shape[:2], device)
-    if not 1 <= hidden.shape[1] <= check.MAX_NODES:
-        raise ValueError(f"hidden must have 1 to {check.MAX_NODES} nodes, not {hidden.shape[1]}")
+    if hidden.shape[1] > check.MAX_NODES:
+        raise ValueError(f"hidden has {hidden.shape[1]} nodes; the limit is {check.MAX_NODES}")
     options = check.number("tolerance", tolerance, low=0), check.integer("pad_id", pad_id)
+    if hidden.shape[1] == 0:
+        return Accepted(tokens.clone(), tokens.sum(1), parents.clone(), tokens.float())
     hidden, weight = hidden.detach().to(dtype), weight.detach().to(dtype)
     bias = None if bias is None else bias.detach().to(dtype)
     log_prob, best = linear_max(hidden, weight, bias)

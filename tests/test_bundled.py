@@ -1,0 +1,58 @@
+"""The bundled model's default translations: a floor under their quality, and who wrote them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from glat_fast import Translator
+from glat_fast.model.folder import BUNDLED
+
+# After each sentence, a pattern for every content word, in any of its usual German forms.
+FLOOR = Path(__file__).with_name("content_words.tsv").read_text("utf-8")
+ENGLISH, WORDS = zip(*(line.split("\t") for line in FLOOR.splitlines()), strict=True)
+
+
+@pytest.fixture(scope="module")
+def translator():
+    return Translator.load()
+
+
+def lacking(german):
+    return [
+        (word, line)
+        for line, words in zip(german, WORDS, strict=True)
+        for word in words.split()
+        if not re.search(word, line, re.IGNORECASE)
+    ]
+
+
+def test_every_content_word_is_translated(translator):
+    assert lacking(translator.translate(ENGLISH)) == []
+
+
+def test_in_int8_no_draft_and_no_batch_changes_a_line():
+    """The last line is too long for the student, and has pieces that it lacks."""
+    translator = Translator.load(None, "cpu", "int8")
+    english = [
+        *ENGLISH[:12],
+        ", and ".join(line[:-1] for line in ENGLISH[:9]) + " Bucuresti pentru.",
+    ]
+    wanted = translator.translate(english, draft=0)
+    assert [translator.translate([line])[0] for line in english] == wanted
+    assert translator.translate(english, draft=15) == wanted and translator.tokens_per_pass > 2.5
+
+
+def test_a_tolerance_gives_a_line_the_same_text_in_any_batch():
+    translator = Translator.load(None, "cpu", "int8")
+    alone = [translator.translate([line], tolerance=4)[0] for line in ENGLISH[:12]]
+    assert (
+        translator.translate(ENGLISH[:12], tolerance=4)
+        == alone
+        != translator.translate(ENGLISH[:12])
+    )
+
+
+def test_it_is_small_enough_to_ship():
+    sizes = [path.stat().st_size for path in BUNDLED.iterdir()]
+    assert max(sizes) < 45e6 and sum(sizes) < 85e6
