@@ -3,7 +3,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -55,7 +55,9 @@ def evaluate(
     from glat_fast.translation.translator import Asked, Translator
 
     options.use_threads(threads)
-    search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
+    search: Search[Any] = Search(
+        lengths, reranker, iterations, beam, None, one_pass, tolerance, draft
+    )
     translator = Plan(
         model=model,
         precision=precision,

@@ -58,7 +58,8 @@ def save(folder: Path, parts: Parts) -> None:
         files[TEACHER_WEIGHTS] = storage.dumps(pairing.beyond(parts, teacher), teacher.compact)
         files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
     extra, settings = [name for name in EXTRA_FILES if name in files], _settings(parts.ranking)
-    _write(folder, files, Described(parts.config, extra, settings, teacher and teacher.config))
+    described = Described(parts.config, extra, settings, teacher.config if teacher else None)
+    _write(folder, files, described)
 
 
 def save_ranking(folder: Path, new: Ranking) -> None:

@@ -1,7 +1,6 @@
 """Runs a left-to-right model's greedy search, with any drafts of its student's."""
 
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
 
 import numpy as np
@@ -54,7 +53,7 @@ class GreedyRunner(Runner):
     @torch.inference_mode()
     def start(self, source: np.ndarray, budget: int) -> Pending:
         ids, drafter, drafts = torch.from_numpy(source), self._drafter, None
-        size: Callable[[int], int] | None = self._sizes and self._sizes.for_batch(*ids.shape)
+        size = None if self._sizes is None else self._sizes.for_batch(*ids.shape)
         loop = self._graphs or (self._kept.loop if self.model.recordable else Loop())
         with nullcontext() if self._queue is None else self._queue.current():
             read = self._replayed if len(ids) == 1 and self.model.recordable else self._read

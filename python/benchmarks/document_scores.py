@@ -6,6 +6,7 @@ python python/benchmarks/document_scores.py newstest2014.en newstest2014.de
 import re
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,13 +61,15 @@ def main(
     source: Path,
     reference: Path,
     model: str | None = None,
+    one_pass: bool = False,
     every: Annotated[int, typer.Option(help="For capitals and joined lines, every Nth.")] = 1,
 ) -> None:
     lines, references = (p.read_text("utf-8").rstrip("\n").split("\n") for p in (source, reference))
     translator, seconds, outputs = Translator.load(model), [], []
+    translate = partial(translator.translate, one_pass=one_pass)
     for options in (OFF, {}):
         start = time.perf_counter()
-        outputs.append(translator.translate(lines, **options))
+        outputs.append(translate(lines, **options))
         seconds.append(time.perf_counter() - start)
     few, wanted = lines[::every], references[::every]
     rows: dict[str, list[str]] = {}
@@ -80,12 +83,10 @@ def main(
                 _joined(output[::every], 5), _joined(wanted, 5)
             ),
             "BLEU in fives, translated five to a line": _bleu(
-                translator.translate(fives, **options), _joined(wanted, 5)
+                translate(fives, **options), _joined(wanted, 5)
             ),
             "Caseless BLEU": _bleu(output[::every], wanted, caseless=True),
-            "Caseless BLEU, from capitals": _bleu(
-                translator.translate(capitals, **options), wanted, True
-            ),
+            "Caseless BLEU, from capitals": _bleu(translate(capitals, **options), wanted, True),
         }
         for name, value in figures.items():
             rows.setdefault(name, []).append(value if isinstance(value, str) else f"{value:.2f}")
@@ -97,7 +98,7 @@ def main(
     shown = Segmenter(Handling(), None, translator.model.tokenizer).segment(lines).sentences
     written = dict(zip(lines, outputs[0], strict=True))
     rest = [sentence for sentence in shown if sentence not in written]
-    written |= zip(rest, translator.translate(rest, **OFF), strict=True)
+    written |= zip(rest, translate(rest, **OFF), strict=True)
     own = _own_seconds(translator, lines, [written[sentence] for sentence in shown])
     print(f"\nThe package itself takes {own:.2f} s: {own / seconds[0]:.1%} of the job without it.")
     for name, unit in GROWING.items():

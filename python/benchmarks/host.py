@@ -25,13 +25,13 @@ GPU_WINDOW_LINES, GPU_BATCH_TOKENS = 32768, 65536
 
 
 def _echo(self: GLAT, source: torch.Tensor, *search: Any, **options: Any) -> Any:
-    return source, (source >= 0).sum(1), *[None] * (3 if hasattr(GLAT, "search") else 0)
+    return source, (source >= 0).sum(1), None, None, None
 
 
 def main(text: Path, model: str | None = None, plain: bool = False, limit: int = 6) -> None:
     """With --plain, nothing is split or protected. The job must end in --limit seconds."""
     torch.set_num_threads(1)
-    setattr(GLAT, "search" if hasattr(GLAT, "search") else "translate", _echo)
+    GLAT.search = _echo  # type: ignore[method-assign]
     logging.disable()
     lines = text.read_text("utf-8").split("\n")
     translators = [Translator.load(model, "cpu", "fp32") for _ in range(ROUNDS)]
@@ -45,7 +45,7 @@ def main(text: Path, model: str | None = None, plain: bool = False, limit: int =
             time.sleep(0.5)
             start = time.process_time()
             for translator in translators:
-                translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, **options)
+                translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, one_pass=True, **options)
             seconds = time.process_time() - start
             if sampler.poll() is not None:
                 sys.exit("py-spy ended before the job did: raise --limit")

@@ -82,11 +82,9 @@ def plan(
     # These use the default device.
     commands = copy / "tests/commands/test_translator.py"
     forms = [*pytest, *chosen, str(copy / "tests/test_pretrained.py")]
-    tests += [Stage("layer forms", forms, 200)]
+    floor = [*pytest, "-k", "content", str(copy / "tests/test_bundled.py")]
+    tests += [Stage("layer forms", forms, 200), Stage("quality floor", floor, 200)]
     tests += [Stage("translation", [*pytest, str(commands)], 200)]
-    tests += [
-        Stage("quality floor", [*pytest, "-k", "content", str(copy / "tests/test_bundled.py")], 200)
-    ]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [

@@ -13,17 +13,17 @@ import toy
 
 from glat_fast import GLAT, Translator
 from glat_fast.batching import padded
-from glat_fast.model.archs.autoregressive import Autoregressive
 from glat_fast.model.search import Search
 from glat_fast.training.learner import Learner
 from glat_fast.translation import windows
+from glat_fast.translation.greedy import GreedyRunner
 
 ENGLISH, GERMAN = toy.pairs(100, seed=2)
 QUICK = "--precision=fp32", "--threads=1", "--batch-tokens=256"
 
 
 def correct(folder, precision="fp32"):
-    output = Translator.load(folder, "cpu", precision).translate(ENGLISH)
+    output = Translator.load(folder, "cpu", precision).translate(ENGLISH, one_pass=True)
     return sum(a == b for a, b in zip(output, GERMAN, strict=True))
 
 
@@ -117,21 +117,21 @@ def test_a_run_that_is_stopped_twice_ends_the_same(
     run = "convert", "--from", models["at"], "--src", data.src, "--steps", 12, *QUICK
     run += "--precision", precision, "--resume", "--out"
     glat(*run, tmp_path / "whole")
-    search, step, taught, steps = Autoregressive.search, Learner.step, [], iter(range(100))
+    search, step, taught, steps = GreedyRunner.start, Learner.step, [], iter(range(100))
 
-    def failing(self, net, source, how):
-        taught.append(len(source.ids))
+    def failing(self, source, budget):
+        taught.append(len(source))
         if sum(taught[:-1]) == 200 and -200 not in taught:
             taught[-1] = -200
             raise OSError("the power failed")
-        return search(self, net, source, how)
+        return search(self, source, budget)
 
     def stopping(*args):
         if next(steps) == 5:
             os.kill(os.getpid(), signal.SIGTERM)
         return step(*args)
 
-    monkeypatch.setattr(Autoregressive, "search", failing)
+    monkeypatch.setattr(GreedyRunner, "start", failing)
     monkeypatch.setattr(Learner, "step", stopping)
     for status in (1, 130, 0):
         glat(*run, tmp_path / "broken", status=status)
@@ -153,7 +153,7 @@ def test_files_as_people_save_them(glat, data, models, tmp_path):
 
 def test_a_mistake_is_refused_before_the_teacher_works(glat, data, models, tmp_path, monkeypatch):
     teacher, student = models["at"], models["glat"]
-    monkeypatch.delattr(Autoregressive, "search")
+    monkeypatch.delattr(GreedyRunner, "start")
     run = "convert", "--src", data.src, "--out", tmp_path / "out", "--from"
     for flags, cause in (
         ((student,), "must be autoregressive"),
@@ -173,7 +173,7 @@ def test_a_mistake_is_refused_before_the_teacher_works(glat, data, models, tmp_p
 def test_training_goes_on_from_a_student_and_leaves_its_frozen_file(glat, data, teachers, tmp_path):
     text = "--src", data.src, "--tgt", data.tgt, *QUICK
     first = "--from", teachers["marian"], "--shortlist", 10, "--out", tmp_path / "a"
-    glat("convert", *first, *text, "--steps", 2)
+    glat("convert", *first, *text, "--steps", 2, "--no-teacher")
     run = (
         "train",
         "--init",

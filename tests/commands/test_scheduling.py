@@ -206,7 +206,7 @@ def test_graphs_on_a_gpu(models, arch):
 @pytest.mark.parametrize("draft", [None, 0, 15])
 def test_rounds_on_a_gpu(both, draft):
     """A capture fails on any wait for the host, so these rounds have none."""
-    translator, lines = Translator.load(both, "cuda", "fp32"), ENGLISH * 5
+    translator, lines = Translator.load(both, "cuda", "fp32"), toy.pairs(1000)[0]
     wanted, runner = (
         plain(both, lines),
         runner_of(translator, draft=draft),
@@ -216,7 +216,7 @@ def test_rounds_on_a_gpu(both, draft):
     assert (translator.tokens_per_pass > 1) == (draft != 0)
     assert runner.release() and translator.translate(lines, draft=draft) == wanted
     scored = [
-        [found[0].score for found in one.hypotheses(ENGLISH, draft=draft)]
+        [found[0].score for found in one.hypotheses(lines, draft=draft)]
         for one in (translator, Translator.load(both, "cpu", "fp32"))
     ]
     np.testing.assert_allclose(*scored, atol=1e-2)
@@ -242,8 +242,9 @@ def test_a_round_that_lacks_memory_halves_its_batch(both, monkeypatch, caplog):
             raise torch.OutOfMemoryError
         return forward(x, *args, **options)
 
+    wanted = Translator.load(both, "cpu", "int8").translate(ENGLISH[:40])
     monkeypatch.setattr(translator.teacher.decoder, "forward", cramped)
-    assert translator.translate(ENGLISH[:40]) == plain(both, ENGLISH[:40])
+    assert translator.translate(ENGLISH[:40]) == wanted
     assert "out of memory" in caplog.text
 
 

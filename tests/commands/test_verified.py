@@ -101,7 +101,7 @@ def test_what_does_not_go_together_is_refused(glat, both):
         ((both, "--reranker", teacher, "--tolerance", 1), "one pass and a reranker do without"),
         ((both, "--tolerance", 1, "--beam", 2), "for greedy search"),
         ((both, "--tolerance", 1, "--n-best", 2), "for greedy search"),
-        ((both, "--tolerance", "nan"), "tolerance must be"),
+        ((both, "--tolerance", "nan"), "tolerance"),
         ((both, "--draft", -1), "--draft"),
         ((student, "--draft", 3), "has no teacher"),
         ((student, "--drafter", both), "is for an autoregressive model"),

@@ -74,12 +74,11 @@ class Round(NamedTuple):
         net, written, caches = self.net, flight.written, self.cache.unbind()
         rows = Packing.of(torch.full(written.lengths.shape, 1 + self.size), self.cache.device)
         cross, words = Keys(flight.source_places, flight.source_lengths), net.projection(True)
-        trust = {"lm_weight": LM_WEIGHT, "temperature": TEMPERATURE}
 
         def run() -> None:
             tree = ops.ctc_draft(
-                *flight.lattice, written.tokens, written.lengths, self.size,
-                blank=net.marker, pad_id=net.start_id, lm=self.lm, **trust,
+                *flight.lattice, written.tokens, written.lengths, self.size, blank=net.marker,
+                pad_id=net.start_id, lm=self.lm, lm_weight=LM_WEIGHT, temperature=TEMPERATURE,
             )  # fmt: skip
             positions = tree.positions.view(-1)
             if not net.recordable:  # a draft may reach past the last one; native kernels clamp
@@ -147,9 +146,9 @@ def _take_off(
     for layer, keys in zip(cache, source.memories, strict=True):
         layer[1 : 1 + len(keys)] = keys
 
-    counters = limits.new_zeros((3, count))
+    lengths, status, passes = limits.new_zeros((3, count))
     scores = first.new_zeros(count, dtype=torch.float32)
-    written = Written(limits, torch.zeros_like(places), *counters, scores, places)  # type: ignore[call-arg]
+    written = Written(limits, torch.zeros_like(places), lengths, status, passes, scores, places)
     if drafts is None:
         nothing = places.new_empty((count, 0, 1))
         lattice = Lattice(nothing.float(), nothing, torch.zeros_like(limits))

@@ -66,7 +66,8 @@ class _Row:
 
     def candidates(self, node: _Node) -> list[tuple[int, float]]:
         """Tokens with their log-probabilities. The end only takes its share from them."""
-        weights, masses = self._weights(node), {None: node.in_word[-1] + node.after_word[-1]}
+        masses: dict[int | None, float] = {None: node.in_word[-1] + node.after_word[-1]}
+        weights = self._weights(node)
         while len(masses) <= CANDIDATES and (top := weights.max(initial=0)) > 0:
             own = self.ids == (token := self.ids[weights == top].min().item())
             masses[token], weights = weights[own].sum(), np.where(own, 0, weights)
