@@ -93,6 +93,8 @@ def save_model(model: GLAT, folder: Path, tokenizer_path: Path | None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not is_ours(folder):
         raise UserError(f"{folder} holds a Hugging Face model: choose another folder")
+    if (folder / TEACHER_WEIGHTS).exists():
+        raise UserError(f"{folder} holds a teacher, which this would delete: choose another folder")
     save(folder, replace(Parts.of(model), tokenizer=tokenizer))
 
 

@@ -125,7 +125,7 @@ def main(
     reference: Path,
     plot: Path | None = None,
     only: Annotated[list[str] | None, typer.Option(help="The rows whose names hold this.")] = None,
-    every: Annotated[int, typer.Option(help="Time only every Nth line. All are scored.")] = 6,
+    every: Annotated[int, typer.Option(help="Time only every Nth line. All are scored.")] = 8,
     rounds: int = 3,
     vnni: Annotated[bool, typer.Option(help="Without it, both sides keep to AVX2.")] = True,
     cache: Annotated[Path, typer.Option(help="Where the peer is kept.")] = Path("build/compare"),

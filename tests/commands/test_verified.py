@@ -220,6 +220,8 @@ def test_whichever_model_is_adapted_is_the_one_that_translates(glat, both, data,
     adapted = Translator.load(out)
     assert agreeing(adapted.translate(ENGLISH, draft=3), swapped(GERMAN)) > 0.9
     assert adapted.tokens_per_pass > 1.5 and GLAT.load(out).config.arch == "glat-ctc"
+    with pytest.raises(ValueError, match="holds a teacher"):
+        GLAT.load(out).save(out)
     for name in ("model.safetensors", "frozen.safetensors", "lm.safetensors"):
         assert (out / name).read_bytes() == (both / name).read_bytes()
 
