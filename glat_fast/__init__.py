@@ -4,27 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from glat_fast import ops
-    from glat_fast.model.config import GLATConfig
-    from glat_fast.model.network import GLAT
-    from glat_fast.ops._common.backends import backend
-    from glat_fast.translation.translator import Translator
+    from glat_fast import archs, ops
+    from glat_fast.archs import register_architecture
+    from glat_fast.archs.config import GLATConfig
+    from glat_fast.glat import GLAT
+    from glat_fast.inference.translator import Translator
+    from glat_fast.ops.backends import backend
+    from glat_fast.training.convert import convert
+    from glat_fast.training.distill import distill
+    from glat_fast.training.loop import Callback
+    from glat_fast.training.train import train
 
 __version__ = "0.2.0"
-__all__ = ["GLAT", "GLATConfig", "Translator", "backend", "ops"]
+__all__ = [
+    "GLAT", "Callback", "GLATConfig", "Translator", "archs", "backend", "convert", "distill", "ops",
+    "register_architecture", "train",
+]  # fmt: skip
 
 # Loaded on first use: the ops need no tokenizer, and --help needs no torch.
 _HOMES = {
-    "GLAT": "model.network",
-    "GLATConfig": "model.config",
-    "Translator": "translation.translator",
-    "backend": "ops._common.backends",
+    "GLAT": "glat",
+    "Callback": "training.loop",
+    "GLATConfig": "archs.config",
+    "Translator": "inference.translator",
+    "backend": "ops.backends",
+    "convert": "training.convert",
+    "distill": "training.distill",
+    "register_architecture": "archs",
+    "train": "training.train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("glat_fast.ops")
+    if name in ("archs", "ops"):
+        return import_module(f"glat_fast.{name}")
     if name in _HOMES:
         return getattr(import_module(f"glat_fast.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'glat_fast' has no attribute {name!r}")

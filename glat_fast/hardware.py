@@ -1,11 +1,14 @@
 """From the names of a device and a precision to torch's own, and how a device fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from glat_fast import _C
 from glat_fast.errors import UserError
-from glat_fast.ops._common.backends import choose
-from glat_fast.ops._common.projection import CPU_HAS_BF16
+from glat_fast.ops.backends import choose
+from glat_fast.ops.nn import CPU_HAS_BF16
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # What CUDA, its libraries and the CPU's allocator say, in a plain RuntimeError.
@@ -70,3 +73,16 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     said = isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
     own = said or isinstance(error, torch.OutOfMemoryError | MemoryError)
     return own or is_out_of_memory(error.__cause__ or error.__context__)
+
+
+@contextmanager
+def cpu_threads(count: int | None) -> Iterator[None]:
+    """torch's, within the block. None leaves them."""
+    if not (count is None or (isinstance(count, int) and 1 <= count <= 1024)):
+        raise UserError(f"threads must be an integer from 1 to 1024, not {count!r}")
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from glat_fast import ops
 
-OPS = ops._NAMES
+OPS = ops.NAMES
 DEVICE_OPS = [op for op in OPS if op != "ctc_beam_search"]  # which has no GPU kernel
 DIFFERENTIABLE = [
     "ctc_bigram_loss",

@@ -16,7 +16,7 @@ from harness import Backend, guard_interpreter  # noqa: E402
 
 import glat_fast  # noqa: E402
 from glat_fast import _C  # noqa: E402
-from glat_fast.ops._common.backends import cuda_problem  # noqa: E402
+from glat_fast.ops.backends import cuda_problem  # noqa: E402
 
 NATIVE = [f"native-{isa}" for isa in _C.supported_isas() if "vnni" not in isa]
 TRITON = pytest.param("triton-cuda", marks=pytest.mark.gpu) if HAS_GPU else "triton-interpreted"

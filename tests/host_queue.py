@@ -4,7 +4,7 @@ import contextlib
 import threading
 import weakref
 
-from glat_fast.translation.cuda import CudaQueue
+from glat_fast.inference.cuda import CudaQueue
 
 
 class HostQueue(CudaQueue):

@@ -6,10 +6,9 @@ import torch.nn.functional as F
 from harness import assert_near, ids
 from oracles import bigram_loss_by_every_path
 
-from glat_fast.batching import padded
-from glat_fast.model.bigrams import Losses
-from glat_fast.model.packing import Packing
+from glat_fast.model.packing import Packing, padded
 from glat_fast.model.vocabulary import Projection
+from glat_fast.ops.nn.ngram_losses import Losses
 
 
 def projected(hidden, sizes, weight, bias, targets, blank=None):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glat_fast import Translator
-from glat_fast.model.folder import BUNDLED
+from glat_fast.store.folder import BUNDLED
 
 # After each sentence, a pattern for every content word, in any of its usual German forms.
 FLOOR = Path(__file__).with_name("content_words.tsv").read_text("utf-8")

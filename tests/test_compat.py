@@ -101,7 +101,7 @@ def test_forced_align_equals_torchaudios(dtype):
 
 def test_the_example_learns_with_each_loss():
     output = python(
-        Path(__file__).parents[1] / "python/recipes/example.py", OMP_NUM_THREADS=1
+        Path(__file__).parents[1] / "examples/glancing.py", OMP_NUM_THREADS=1
     ).stdout
     accuracies = [float(x) for x in re.findall(r"([\d.]+)%", output)]
     assert len(accuracies) == 3 and min(accuracies) > 95

@@ -8,10 +8,10 @@ import torch
 from harness import assert_near, ids
 
 from glat_fast import GLAT, GLATConfig
+from glat_fast.archs.dag import Links
+from glat_fast.archs.search import Search
 from glat_fast.errors import UserError
-from glat_fast.model.archs.dag import Links
 from glat_fast.model.packing import Packing
-from glat_fast.model.search import Search
 
 SHAPE = {"width": 16, "feed_forward": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 1}
 SOURCES = ids([[1, 2, 3, 4], [5, -100, -100, -100], [0, 0, 2, -100]])

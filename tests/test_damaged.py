@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from glat_fast import GLAT
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
-from glat_fast.model import storage
+from glat_fast.model.network import Network
+from glat_fast.store import tensors
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def folder(tmp_path):
 def test_a_huge_config_builds_no_network(folder, monkeypatch, name, cause):
     config = folder / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {name: 1_000_000}))
-    monkeypatch.setattr(GLAT, "__init__", lambda *_: pytest.fail("it was built"))
+    monkeypatch.setattr(Network, "__init__", lambda *_: pytest.fail("it was built"))
     with pytest.raises(UserError, match=f"model.safetensors does not hold .*{cause}"):
         GLAT.load(folder)
 
@@ -40,7 +41,7 @@ def test_a_huge_config_builds_no_network(folder, monkeypatch, name, cause):
 @pytest.mark.parametrize("name", ["embedding", "embedding.scale", "decoder.norm.gain"])
 def test_weights_that_are_not_finite(folder, name, value):
     path = folder / "model.safetensors"
-    weights = storage.compact(load_file(path)) if name.endswith("scale") else load_file(path)
+    weights = tensors.compact(load_file(path)) if name.endswith("scale") else load_file(path)
     weights[name].view(-1)[3] = value
     save_file({key: x.clone() for key, x in weights.items()}, path)
     with pytest.raises(UserError, match=f"model.safetensors is damaged: {name} holds a NaN"):
@@ -49,7 +50,7 @@ def test_weights_that_are_not_finite(folder, name, value):
 
 def test_scales_that_do_not_fit(folder):
     path = folder / "model.safetensors"
-    weights = storage.compact(load_file(path)) | {"embedding.scale": torch.ones(2)}
+    weights = tensors.compact(load_file(path)) | {"embedding.scale": torch.ones(2)}
     save_file({key: x.clone() for key, x in weights.items()}, path)
     with pytest.raises(UserError, match="a scale for each row"):
         GLAT.load(folder)

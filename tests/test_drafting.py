@@ -11,14 +11,14 @@ from host_queue import HostQueue
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glat_fast import GLAT, GLATConfig, backend, ops
-from glat_fast.batching import padded
+from glat_fast.archs.autoregressive.greedy import Drafts, Lattice, Loop, Round, greedy_search
+from glat_fast.archs.autoregressive.scoring import score, teacher_forced
+from glat_fast.archs.search import Search
+from glat_fast.inference.loops import GraphLoop, RecordedLoop
 from glat_fast.model import int8
-from glat_fast.model.archs import autoregressive
-from glat_fast.model.archs.rounds import Drafts, Lattice, Loop, Round
-from glat_fast.model.form import LayerForm
-from glat_fast.model.search import Search
+from glat_fast.model.config import LayerForm
+from glat_fast.model.packing import padded
 from glat_fast.ops.ctc_draft import Tree
-from glat_fast.translation.loops import GraphLoop, RecordedLoop
 
 SHAPE = dict(vocab_size=12, width=32, feed_forward=48, heads=2, encoder_layers=1, decoder_layers=2)
 T5 = LayerForm(norm="rms", relative_reach=4, output_scale=0.5, gated=True, activation="gelu")
@@ -58,12 +58,12 @@ def rows(found):
 def searched(net, ids, drafts=None, loop=None, scoring=False):
     with torch.no_grad():
         search = Search(n_best=1 if scoring else None)
-        return autoregressive.greedy(net, net.encode(ids), search, drafts, loop)
+        return greedy_search(net, net.encode(ids), search, drafts, loop)
 
 
 def log_probs(net, ids, tokens):
     """After each prefix of one translation, from one pass with no cache."""
-    hidden, *_ = autoregressive.teacher_forced(net, ids[None], torch.tensor([tokens]).long())
+    hidden, *_ = teacher_forced(net, ids[None], torch.tensor([tokens]).long())
     weight, bias = net.projection(searching=True).rows(slice(net.vocabulary.size))
     return torch.nn.functional.linear(hidden, weight, bias).float().log_softmax(1).cpu()
 
@@ -102,7 +102,7 @@ def test_plain_steps_take_the_best_token_until_the_end_or_the_limit(form):
             assert best == tokens and net.end_id not in tokens and len(tokens) <= limit
             assert last == net.end_id or len(tokens) == limit
             ended.add(len(tokens) < limit)
-        means = autoregressive.score(net, ids, found.tokens)
+        means = score(net, ids, found.tokens)
         torch.testing.assert_close(found.scores, means * (found.lengths + 1), atol=1e-3, rtol=0)
     assert ended == {True, False}
 
@@ -154,12 +154,12 @@ def test_every_token_is_within_the_tolerance(form, precision, tolerance, slack):
     lattice = lattice_of(net, rows(searched(net, ids)), noise=9)
     found = searched(net, ids, Drafts(lattice, None, lambda rows: 9, tolerance), scoring=True)
     gaps = []
-    for own, tokens, score in zip(ids, rows(found), found.scores, strict=True):
+    for own, tokens, total in zip(ids, rows(found), found.scores, strict=True):
         table = log_probs(net, own, tokens)
         chosen = table[range(len(table)), [*tokens, net.end_id]]
         gaps += (table.amax(1) - chosen)[:-1].tolist()
         if not net.config.suppressed:  # a score leaves those their share
-            assert float(score) == pytest.approx(float(chosen.sum()), abs=10 * slack)
+            assert float(total) == pytest.approx(float(chosen.sum()), abs=10 * slack)
     assert tolerance / 2 <= max(gaps) <= tolerance + slack
 
 

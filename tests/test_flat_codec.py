@@ -6,8 +6,8 @@ import pytest
 import sentencepiece
 import toy
 
-from glat_fast.tokenizer import Tokenizer
-from glat_fast.translation.flat_codec import FlatCodec
+from glat_fast.inference.codec import FlatCodec
+from glat_fast.text.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize(

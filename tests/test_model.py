@@ -7,9 +7,10 @@ from harness import assert_near, ids
 
 import glat_fast
 from glat_fast import GLAT, GLATConfig
-from glat_fast.model.config import ARCHS, PRESETS
+from glat_fast.archs import BUILT_IN as ARCHS
+from glat_fast.archs.config import PRESETS
+from glat_fast.archs.objective import Objective
 from glat_fast.model.copying import soft_copy, uniform_copy
-from glat_fast.model.objective import Objective
 from glat_fast.model.packing import PAD, left_aligned
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks

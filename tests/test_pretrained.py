@@ -14,8 +14,8 @@ import toy
 from harness import assert_near, python
 
 from glat_fast import GLAT, Translator
-from glat_fast.batching import padded
-from glat_fast.model.archs.autoregressive import teacher_forced
+from glat_fast.archs.autoregressive.scoring import teacher_forced
+from glat_fast.model.packing import padded
 
 transformers = pytest.importorskip("transformers")
 
@@ -183,7 +183,7 @@ def test_it_needs_no_transformers(models):
     name = models("t5").name
     code = f"import sys, glat_fast; glat_fast.GLAT.load({str(name)!r}); print(sorted(sys.modules))"
     modules = python("-c", code).stdout
-    assert "'glat_fast.model.pretrained.t5'" in modules and "'transformers'" not in modules
+    assert "'glat_fast.store.pretrained.t5'" in modules and "'transformers'" not in modules
 
 
 def refusal(name, **options):

@@ -8,11 +8,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glat_fast import GLAT, GLATConfig, backend, ops
+from glat_fast.archs.search import Fusion, Search
+from glat_fast.inference.runners import Runner, on_host
 from glat_fast.model import int8
-from glat_fast.model.form import LayerForm
-from glat_fast.model.ranking import Ranking
-from glat_fast.model.search import Search
-from glat_fast.translation.runners import Runner, on_host
+from glat_fast.model.config import LayerForm
 
 SHAPE = dict(vocab_size=50, width=32, feed_forward=48, heads=2, encoder_layers=2, decoder_layers=2)
 T5 = LayerForm(norm="rms", relative_reach=4, output_scale=0.3, gated=True, activation="gelu")
@@ -56,7 +55,8 @@ def network(noise=0.05, **fields):
 @pytest.mark.parametrize("search", [Search(), Search(beam=4, n_best=2), Search(n_best=1)])
 def test_a_replay_on_other_words_equals_the_network(fields, search):
     model = network(**fields)
-    model.ranking = Ranking(ops.NGramLM.estimate(torch.randint(50, (30, 8)).tolist()))
+    model.fusion = Fusion(ops.NGramLM.estimate(torch.randint(50, (30, 8)).tolist()))
+    search = replace(search, fusion=model.fusion)
     runner, lengths = Runner(model, search), [5, 1, 120, 5, 1, 120, 5]
     sources, results = [torch.randint(50, (1, length)) for length in lengths], []
     for number, source in enumerate(map(torch.Tensor.numpy, sources)):
@@ -74,7 +74,7 @@ def test_replayed_steps_equal_the_network(fields, beam, monkeypatch):
     model, source = network(0.3, arch="at", **fields), torch.randint(50, (4, 7))
     source[1, 2:] = source[2, 5:] = -100
     replayed = model.translate(source, beam=beam)
-    monkeypatch.setattr("glat_fast.model.archs.stepping.MAX_RECORDED_ROWS", 0)
+    monkeypatch.setattr("glat_fast.archs.autoregressive.beam.MAX_RECORDED_ROWS", 0)
     torch.testing.assert_close(replayed, model.translate(source, beam=beam))
     assert replayed[1].unique().numel() > 1
 

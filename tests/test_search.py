@@ -7,8 +7,8 @@ import torch
 from harness import assert_near, ids
 
 from glat_fast import GLAT, GLATConfig, backend
-from glat_fast.model.archs import autoregressive
-from glat_fast.model.archs.length import MAX_LENGTH_GAP, length_scores, likeliest_lengths
+from glat_fast.archs import autoregressive
+from glat_fast.archs.length import MAX_LENGTH_GAP, length_scores, likeliest_lengths
 from glat_fast.model.packing import PAD
 
 SOURCES = [[1, 0, 2, 2], [2], [0, 1, 1]]

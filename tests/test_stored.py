@@ -9,11 +9,10 @@ import torch
 import toy
 
 from glat_fast import Translator
-from glat_fast.model import folder
+from glat_fast.store import folder
 from glat_fast.training import start
 from glat_fast.training.loop import Trainer
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.request import Request
 
 STORED = Path(__file__).parent / "stored"
 stored = pytest.mark.parametrize(
@@ -41,8 +40,7 @@ def test_a_folder_translates(path):
 @stored
 def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     out = shutil.copytree(path, tmp_path / "run")
-    request = Request(out=out, resume=True, given={"steps": 702}, shape={})
-    run, _ = start.begin(request, [zip(*toy.pairs(600), strict=True)], None)
+    run, _ = start.begin(out, True, {"steps": 702}, [zip(*toy.pairs(600), strict=True)], None)
     trainer = Trainer(run, None, out, Ranks(torch.device("cpu")), torch.float32)
     saved = safetensors.torch.load_file(path / "checkpoint.safetensors")
     del saved["tokenizer"]
@@ -53,7 +51,7 @@ def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     if (newer := path / "lm.safetensors").exists():  # `lm` was run after the checkpoint was saved
         carried |= {f"lm/{key}": x for key, x in safetensors.torch.load_file(newer).items()}
     torch.testing.assert_close(trainer.learner.state(), saved, rtol=0, atol=0)
-    assert trainer.train(lambda done: None) and run.position.step == 702
+    assert trainer.train() and run.position.step == 702
     later = safetensors.torch.load_file(out / "checkpoint.safetensors")
     torch.testing.assert_close({key: later[key] for key in carried}, carried, rtol=0, atol=0)
     assert correct(out) >= 95

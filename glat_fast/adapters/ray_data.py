@@ -10,8 +10,8 @@ import ray
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.translation.translator import Translator
-from glat_fast.translation.windows import window_lines
+from glat_fast.inference.engine import window_lines
+from glat_fast.inference.translator import Translator
 
 __all__ = ["translate", "translate_files"]
 
@@ -35,11 +35,8 @@ def translate(
     `options` are those of `Translator.translate`.
     """
     translator.translate([], **options)  # a bad one is refused here, and not in every actor
-    names = dataset.columns() or [column]
-    if column not in names:
-        raise UserError(f"the data has no column {column!r}, only {', '.join(names)}")
-    if output_column in names:
-        raise UserError(f"the data has a column {output_column!r} already: name another")
+    if schema := dataset.schema(fetch_if_missing=False):  # to fetch it would run the steps before
+        _check_columns(schema.names, column, output_column)
     return dataset.map_batches(
         _Actor,
         fn_constructor_args=(ray.put(translator), column, output_column, cpus, options),
@@ -68,6 +65,13 @@ def translate_files(
     translated.write_parquet(os.fspath(out), mode=ray.data.SaveMode.ERROR)
 
 
+def _check_columns(names: list[str], column: str, output_column: str) -> None:
+    if column not in names:
+        raise UserError(f"the data has no column {column!r}, only {', '.join(names)}")
+    if output_column in names:
+        raise UserError(f"the data has a column {output_column!r} already: name another")
+
+
 class _Actor:
     def __init__(
         self, translator: Any, column: str, output_column: str, cpus: int, options: dict[str, Any]
@@ -77,6 +81,7 @@ class _Actor:
         self._column, self._output_column, self._options = column, output_column, options
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
+        _check_columns(batch.column_names, self._column, self._output_column)
         texts = batch[self._column].to_pylist()
         lines = self._translator.translate(["" if t is None else t for t in texts], **self._options)
         column = pyarrow.array(lines, pyarrow.string(), mask=[text is None for text in texts])

@@ -18,7 +18,7 @@ from glat_fast.bench.shapes import LATTICE_OPS, Shape
 PAD = {"pad_id": -100}
 BLANK = {"blank": 0}
 CACHE_LINE = 64
-LEADERS, BEAM, DRAFT = 8, 10, 15
+TOP_K, BEAM, DRAFT = 8, 10, 15
 
 
 @dataclass
@@ -210,7 +210,7 @@ class Cases:
         return case
 
     def linear_topk(self) -> Case:
-        case = self._linear("linear_topk", (min(LEADERS, self.shape.vocab),), {})
+        case = self._linear("linear_topk", (min(TOP_K, self.shape.vocab),), {})
         case.view = lambda log_prob, ids: (log_prob, *[_logits(case, x) for x in ids.unbind(2)])
         return case
 
@@ -264,7 +264,7 @@ class Cases:
     def _top_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each frame offers the blank and some of its sentence's words, as its neighbours do."""
         batch, frames, _, _, vocab = self.shape
-        k = min(LEADERS, vocab)
+        k = min(TOP_K, vocab)
         places = torch.arange(frames)[:, None] // 2 + torch.arange(k - 1)
         words = 1 + (self._ids(1)[..., None] + places.to(self.device)) % (vocab - 1)
         log_prob, order = (4 * self._floats(batch, frames, k).float()).log_softmax(2).topk(k)

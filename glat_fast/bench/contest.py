@@ -14,7 +14,7 @@ from glat_fast.bench.contender import Contender
 from glat_fast.bench.machine import Machine
 from glat_fast.bench.measure import Variant, Work
 from glat_fast.bench.peers import peers
-from glat_fast.ops._common import backends
+from glat_fast.ops import backends
 
 # Of a result's largest value. Stock CTC loses this much to rounding over thousands of frames.
 TOLERANCE = {"fp32": 0.01, "bf16": 0.05, "fp16": 0.05}

@@ -10,7 +10,7 @@ from torch import Tensor
 from glat_fast.bench.eager_trees import advance
 from glat_fast.bench.eager_trees import ctc_draft as ctc_draft
 from glat_fast.bench.eager_trees import linear_tree_accept as linear_tree_accept
-from glat_fast.ops._common.lattice import before
+from glat_fast.ops.nn import before
 
 # Probabilities stop at the exponential of this. Their products would otherwise be denormal numbers,
 # which are slow to multiply on a CPU.

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._common.lattice import before
 from glat_fast.ops.ctc_draft.reference import CANDIDATES, DISCOUNT, FLOOR, JUMP, SKIP, STAY
+from glat_fast.ops.nn import before
 
 TINY = 1e-18  # products of two stay clear of denormal numbers
 

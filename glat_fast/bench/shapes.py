@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.ops._common.checks import MAX_NODES, MAX_POSITIONS
+from glat_fast.ops.nn import MAX_NODES, MAX_POSITIONS
 
 LATTICE_OPS: tuple[str, ...] = ("ctc_align", "ctc_bigram_loss", "ctc_loss")
 LATTICE_OPS += ("linear_ctc_align", "linear_ctc_bigram_loss", "linear_ctc_loss")

@@ -1,20 +1,23 @@
 """The command line. A command imports torch only when it runs, so that --help is quick."""
 
 import logging
+import signal
 import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
 from glat_fast.cli.bench import bench
-from glat_fast.cli.console import ConsoleHandler
-from glat_fast.cli.convert import convert
 from glat_fast.cli.distill import distill
 from glat_fast.cli.evaluate import evaluate
 from glat_fast.cli.info import info
 from glat_fast.cli.lm import lm
-from glat_fast.cli.train import train
+from glat_fast.cli.train import convert, train
 from glat_fast.cli.translate import translate
 from glat_fast.errors import UserError
+from glat_fast.progress import ConsoleHandler
 
 app = typer.Typer(
     help="Translate in one decoder pass with the Glancing Transformer.",
@@ -23,8 +26,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _exiting(command: Callable[..., None]) -> Callable[..., None]:
+    """With a shell's status for each signal."""
+
+    @wraps(command)
+    def run(**flags: Any) -> None:
+        try:
+            command(**flags)
+        except (KeyboardInterrupt, BrokenPipeError) as error:
+            number = signal.SIGPIPE if isinstance(error, OSError) else signal.SIGINT
+            raise typer.Exit(128 + number) from None
+
+    return run
+
+
 for _command in (translate, convert, train, lm, evaluate, distill, bench, info):
-    app.command()(_command)
+    app.command()(_exiting(_command))
 
 
 def main() -> None:

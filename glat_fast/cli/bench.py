@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from glat_fast.cli import options
-from glat_fast.cli.console import progress
 from glat_fast.errors import UserError
+from glat_fast.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +49,16 @@ def bench(
     from glat_fast.bench.cases import Cases
     from glat_fast.bench.contender import Contender
 
-    if unknown := [name for name in names or () if name not in ops._NAMES]:
-        raise UserError(f"there is no op {unknown[0]!r}; choose from {', '.join(ops._NAMES)}")
+    if unknown := [name for name in names or () if name not in ops.NAMES]:
+        raise UserError(f"there is no op {unknown[0]!r}; choose from {', '.join(ops.NAMES)}")
     if plot:
         _check_plot(plot)
     given = [*map(shapes.Shape.parse, shape or ())]
-    for op, sizes in product(names or ops._NAMES, given):
+    for op, sizes in product(names or ops.NAMES, given):
         sizes.check(op)
     if contender is not None and len(names or ()) != 1:
         raise UserError("--contender needs exactly one OP: the one whose signature it has")
-    options.use_threads(threads)
+    torch.set_num_threads(threads or torch.get_num_threads())
     guest = None if contender is None else Contender.load(contender)
     where = hardware.resolve_device(device)
     precision = hardware.resolve_precision(precision, where)
@@ -69,7 +69,7 @@ def bench(
     here, contests = machine.examine(where, precision), []
     jobs = [
         (op, sizes)
-        for op in names or ops._NAMES
+        for op in names or ops.NAMES
         for sizes in given + shapes.swept(op) * sweep or shapes.training_shapes(op, where)
     ]
     with progress(auto_refresh=False) as bar:  # a thread that redraws it would be on the clock

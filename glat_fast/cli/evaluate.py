@@ -1,16 +1,13 @@
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from glat_fast.cli import job, options
-from glat_fast.documents.handling import Handling
-from glat_fast.model.search import Search
-from glat_fast.parallel import Files, read_sides
+from glat_fast.cli import options
+from glat_fast.text.options import TextOptions
+from glat_fast.text.parallel import Files, rows
+from glat_fast.text.reading import file_or_stream
 
 
 def evaluate(
@@ -25,6 +22,10 @@ def evaluate(
     output: Annotated[Path | None, Option(metavar="FILE", help="Keep the translations.")] = None,
     model: options.Model = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    tokenize: Annotated[
+        str | None,
+        Option(metavar="NAME", help="sacreBLEU's tokenizer. [default: 13a, zh or char, by script]"),
+    ] = None,
     prefix: options.Prefix = None,
     one_pass: options.OnePass = False,
     tolerance: options.Tolerance = 0.0,
@@ -46,57 +47,28 @@ def evaluate(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Score a model: sacreBLEU, chrF and sentences a second."""
-    handling = Handling(split=split, protect=protect, keep=tuple(keep or ()), language=language)
-    sources, *references = (
-        read_sides([src, *ref], encoding) if ref else Files(src, None, "--ref").read(encoding)
-    )
-    from glat_fast.translation import scoring
-    from glat_fast.translation.plan import Plan
-    from glat_fast.translation.translator import Asked, Translator
+    text = TextOptions.of(split, protect, keep, language)
+    sides = rows([src, *ref], encoding) if ref else Files(src, None, "--ref").pairs(encoding)
+    sources, *references = map(list, zip(*sides, strict=True))
+    from glat_fast.archs.search import Search
+    from glat_fast.hardware import cpu_threads
+    from glat_fast.inference.jobs.job import Job
+    from glat_fast.inference.jobs.output import refuse_overwriting
+    from glat_fast.inference.model_spec import ModelSpec
 
-    options.use_threads(threads)
-    search: Search[Any] = Search(
-        lengths, reranker, iterations, beam, None, one_pass, tolerance, draft
-    )
-    translator = Plan(
-        model=model,
-        precision=precision,
-        batch_tokens=batch_tokens,
-        shortlist=shortlist,
-        prefix=prefix,
-        drafter=drafter,
-        search=search,
-    ).translator(device)
-    translator.settled(search)  # refused before a reranker is loaded
-    opened: Asked = search.opened(lambda name: Translator.load(name, device, precision))
-    translate = partial(translator.run, search=opened, batch_tokens=batch_tokens, handling=handling)
-    with _kept(output, [src, *(ref or ())], sources) as write:
-        report, translations = scoring.evaluate(translate, sources, references)
-        write(translations)
-    per_pass = translator.tokens_per_pass and round(translator.tokens_per_pass, 3)
+    spec = ModelSpec.of(model, drafter, precision=precision, shortlist=shortlist, prefix=prefix)
+    search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
+    for path in [src, *(ref or ())] if output else ():
+        refuse_overwriting(path, file_or_stream(output))
+    with cpu_threads(threads):
+        report = Job(spec, search, text, batch_tokens).evaluate(
+            device, sources, references, output, tokenize
+        )
     if as_json:
-        print(json.dumps(report | {"tokens_per_pass": per_pass}))
+        print(json.dumps(report))
         return
     print(f"BLEU   {report['bleu']:.2f}  {report['bleu_signature']}")
     print(f"chrF   {report['chrf']:.2f}  {report['chrf_signature']}")
     print(f"speed  {report['sentences_per_second']} sentences/s, over {report['sentences']}")
-    if per_pass and per_pass > 1:
+    if (per_pass := report["tokens_per_pass"] or 0) > 1:
         print(f"draft  {per_pass:.2f} tokens a pass")
-
-
-@contextmanager
-def _kept(
-    path: Path | None, inputs: list[Path], sources: list[str]
-) -> Iterator[Callable[[list[str]], None]]:
-    """Opens --output as `translate` does, and before the work."""
-    from glat_fast.translation.output import Record, open_output, refuse_overwriting
-
-    if path is None:
-        yield lambda lines: None
-        return
-    path = job.file_or_stream(path)
-    for each in inputs:
-        refuse_overwriting(each, path)
-    with open_output(path, Record("", None), False, sources) as (file, lines):
-        list(lines)  # the output counts the lines that it is to answer
-        yield file.write

@@ -10,7 +10,7 @@ def info() -> None:
     import torch
 
     from glat_fast import _C, hardware, ops
-    from glat_fast.ops._common.backends import cuda_problem, triton_problem
+    from glat_fast.ops.backends import cuda_problem, triton_problem
 
     devices = [
         torch.device("cpu"),
@@ -44,7 +44,7 @@ def info() -> None:
                 raise
             return f"none ({error})"
 
-    for op in ops._NAMES:
+    for op in ops.NAMES:
         rows[op] = ", ".join(f"{backend(op, device)} on {device}" for device in devices[:2])
     for name, value in rows.items():
         print(f"{name:<24}{value}")

@@ -1,5 +1,3 @@
-import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +5,7 @@ from typer import Option
 
 from glat_fast.cli import options
 from glat_fast.errors import UserError
-from glat_fast.reading import open_lines, read_pairs
-
-log = logging.getLogger(__name__)
+from glat_fast.text.parallel import Files
 
 
 def lm(
@@ -38,34 +34,15 @@ def lm(
     """Give a CTC model an n-gram language model for its beam search."""
     if bool(text) == (arpa is not None):
         raise UserError("give either --text or --arpa")
-    if (given := options.given(order=order, max_ngrams=max_ngrams)) and arpa is not None:
+    given = {k: x for k, x in (("order", order), ("max_ngrams", max_ngrams)) if x is not None}
+    if given and arpa is not None:
         raise UserError("--order and --max-ngrams are for --text, not --arpa")
     if (valid_src is None) != (valid_tgt is None):
         raise UserError("give --valid-src and --valid-tgt together")
-    valid = read_pairs(valid_src, valid_tgt, encoding) if valid_src and valid_tgt else None
+    valid = Files(valid_src, valid_tgt).read(encoding) if valid_src and valid_tgt else None
 
-    from glat_fast import hardware, ops
-    from glat_fast.model import folder
-    from glat_fast.model.ranking import Ranking
-    from glat_fast.training import ranking
+    from glat_fast.hardware import cpu_threads
+    from glat_fast.training.lm import add
 
-    options.use_threads(threads)
-    where, parts = hardware.resolve_device(device), folder.read(model, with_teacher=False)
-    if not ranking.suits(parts.config):
-        raise UserError(f"a language model is for a CTC model, and this one is {parts.config.arch}")
-    assert parts.tokenizer is not None
-    if arpa is None:
-        made = ranking.estimated(parts, _lines(text or [], encoding), **given)
-    else:
-        made = Ranking(ops.NGramLM.from_arpa(arpa, parts.tokenizer.vocabulary))
-    if valid is not None:
-        made = ranking.tuned(parts, made, valid, where)
-    folder.save_ranking(model, made)
-    use = "by default" if made.beam > 1 else "with --beam"
-    log.info("%s has a language model, which translate uses %s", model, use)
-
-
-def _lines(paths: list[Path], encoding: str) -> Iterator[str]:
-    for path in paths:
-        with open_lines(path, encoding) as reader:
-            yield from reader
+    with cpu_threads(threads):
+        add(model, text or [], arpa, valid, device, encoding, **given)

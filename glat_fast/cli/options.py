@@ -1,7 +1,6 @@
 """The options that several commands take."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -102,63 +101,3 @@ Column = Annotated[
     int | None, Option(min=1, metavar="N", help="Translate this column of tab-separated lines.")
 ]
 Field = Annotated[str | None, Option(metavar="NAME", help="Translate this string of JSON Lines.")]
-
-# Of a training run:
-Out = Annotated[Path, Option(metavar="DIR", help="The model folder to write.")]
-ValidSource = Annotated[
-    Path | None, Option(metavar="FILE", help="Held-out text, whose BLEU picks the model to keep.")
-]
-ResumeRun = Annotated[
-    bool, Option("--resume", help="Go on with the run in --out, under its own settings.")
-]
-Steps = Annotated[
-    int | None, Option(min=0, metavar="N", help="Updates in all; 0 writes an untrained model.")
-]
-Minutes = Annotated[float | None, Option(metavar="M", help="Train for this long instead.")]
-Seed = Annotated[int | None, Option(min=0, max=2**63 - 1, metavar="N", help="[default: 1]")]
-Rate = Annotated[
-    float | None,
-    Option(metavar="X", help="The peak learning rate; for pretrained weights, over their size."),
-]
-Optimizer = Annotated[
-    str | None,
-    Option(metavar="adam|soap", help="soap gains more in a longer step. [default: adam]"),
-]
-Upsampling = Annotated[
-    float | None, Option(metavar="X", help="CTC's frames for each source token, from 1 to 3.")
-]
-ShortlistSize = Annotated[
-    int | None,
-    Option(min=0, metavar="N", help="Translate with N common pieces and each sentence's own."),
-]
-Thaw = Annotated[
-    int | None,
-    Option(
-        min=0,
-        metavar="N",
-        help="Freeze the embedding, and the encoder but for its top N layers. "
-        "[default: 0 for a converted model, and else nothing is frozen]",
-    ),
-]
-BigramFrom = Annotated[
-    float | None,
-    Option(metavar="SHARE", help="The share of the run that CTC has, before the bigram loss."),
-]
-GlanceRatio = Annotated[
-    str | None,
-    Option(metavar="A[:B]", help="Positions revealed for each error. [default: 0.5:0.3]"),
-]
-GlanceUntil = Annotated[
-    float | None, Option(metavar="SHARE", help="The share of the run that glances.")
-]
-
-
-def given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def use_threads(threads: int | None) -> None:
-    import torch
-
-    if threads is not None:
-        torch.set_num_threads(threads)

@@ -3,11 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
-from glat_fast.cli import job, options
-from glat_fast.documents import records
-from glat_fast.documents.handling import Handling
-from glat_fast.model.search import Search
-from glat_fast.reading import open_lines
+from glat_fast.cli import options
+from glat_fast.text import records
+from glat_fast.text.options import TextOptions
+from glat_fast.text.reading import file_or_stream, open_lines
 
 
 def translate(
@@ -51,28 +50,17 @@ def translate(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Translate text: one line out for each line in."""
-    source, output = job.file_or_stream(source), job.file_or_stream(output)
-    handling = Handling(
-        split=split,
-        protect=protect,
-        keep=tuple(keep or ()),
-        language=language,
-        column=column,
-        field=field,
-    )
-    with open_lines(source, encoding, records.parser(handling)) as reader:
-        from glat_fast.translation.plan import Plan
+    text = TextOptions.of(split, protect, keep, language, column, field)
+    with open_lines(file_or_stream(source), encoding, records.parser(text)) as reader:
+        from glat_fast.archs.search import Search
+        from glat_fast.hardware import cpu_threads
+        from glat_fast.inference.jobs.job import Job
+        from glat_fast.inference.model_spec import ModelSpec
 
-        options.use_threads(threads)
+        spec = ModelSpec.of(model, drafter, precision=precision, shortlist=shortlist, prefix=prefix)
         n_best = n_best or (1 if scores else None)
-        plan = Plan(
-            model=model,
-            precision=precision,
-            batch_tokens=batch_tokens,
-            shortlist=shortlist,
-            prefix=prefix,
-            drafter=drafter,
-            search=Search(lengths, reranker, iterations, beam, n_best, one_pass, tolerance, draft),
-            handling=handling,
-        )
-        job.run(plan, device, reader, source, output, resume)
+        search = Search(lengths, reranker, iterations, beam, n_best, one_pass, tolerance, draft)
+        with cpu_threads(threads):
+            Job(spec, search, text, batch_tokens).run(
+                device, reader, file_or_stream(output), resume
+            )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from glat_fast.ops._common import checks as check
+from glat_fast.ops.nn import checks as check
 
 Lengths = Tensor | Sequence[int]
 

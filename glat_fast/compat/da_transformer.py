@@ -8,9 +8,9 @@ from torch import Tensor
 
 from glat_fast import ops
 from glat_fast.compat._inputs import Lengths, lengths_on, scores_of
-from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
-from glat_fast.ops._common.frames import Wanted, from_scores
+from glat_fast.ops.backends import choose
+from glat_fast.ops.nn import Wanted, from_scores
+from glat_fast.ops.nn import checks as check
 
 __all__ = [
     "dag_best_alignment",

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from glat_fast import ops
 from glat_fast.compat._inputs import Lengths, lengths_on, scores_of
-from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.lattice import before
+from glat_fast.ops.nn import before
+from glat_fast.ops.nn import checks as check
 
 __all__ = ["forced_align"]
 

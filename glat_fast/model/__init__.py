@@ -1,1 +1,1 @@
-"""The network, its configuration and its folder on disk."""
+"""The Transformer. It knows no architecture, folder or search."""

@@ -1,27 +1,68 @@
+"""A network's shape, and the form of its layers, as data."""
+
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
+
+from torch import Tensor, nn
 
 from glat_fast.errors import UserError
-from glat_fast.model import archs
-from glat_fast.model.form import LayerForm
 
-if TYPE_CHECKING:
-    from torch import Tensor
+NORMS = ("layer", "rms")
+ACTIVATIONS = ("relu", "gelu", "gelu-tanh", "silu")
 
-    from glat_fast.model.archs.base import Architecture
 
-_Counts = TypeVar("_Counts", int, "Tensor")
+_Counts = TypeVar("_Counts", int, Tensor)
 
-ARCHS = tuple(archs.TABLE)
 COPIES = ("uniform", "soft", "projected")
 _SIZES = ("vocab_size", "width", "feed_forward", "heads", "encoder_layers", "decoder_layers")
 
 
 @dataclass(frozen=True, kw_only=True)
-class GLATConfig:
-    """The network's shape. The defaults are the tiny preset's."""
+class LayerForm:
+    """The defaults are those of a model trained here."""
 
-    arch: str = "glat-ctc"
+    norm: str = "layer"
+    norm_after: bool = False  # of each residual sum, in place of before each block
+    epsilon: float = 1e-5
+    activation: str = "relu"
+    gated: bool = False  # the activation is multiplied by a second projection
+
+    block_bias: bool = True  # inside a feed-forward block, and on every block's output
+    attention_bias: bool = False  # on queries, keys and values
+    output_bias: bool = False  # on each id's logit
+
+    head_width: int | None = None  # by default the width over the heads
+    # Self-attention learns a bias for each distance up to this. With 0, sinusoids are added.
+    relative_reach: int = 0
+    # Cross-attention does likewise, by the distance from the token that a position was copied from.
+    source_reach: int = 0
+    turns: int = 2  # how many of a token's positions the "projected" copy tells apart
+
+    embedding_scale: float | None = None  # by default the square root of the width
+    attention_scale: float | None = None  # by default 1 over that of a head's width
+    output_scale: float = 1.0
+    tied: bool = True  # the embedding is the output matrix too
+    own_blank: bool = False  # CTC's blank has an output row apart, so that the rest can be frozen
+    fits_fp16: bool = True
+
+    def __post_init__(self) -> None:
+        for name, known in (("norm", NORMS), ("activation", ACTIVATIONS)):
+            if (value := getattr(self, name)) not in known:
+                raise UserError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+        for name in ("relative_reach", "source_reach"):
+            if not (isinstance(value := getattr(self, name), int) and 0 <= value <= 4096):
+                raise UserError(f"{name} must be an integer from 0 to 4096, not {value!r}")
+        if self.turns not in (2, 3) or not isinstance(self.turns, int):
+            raise UserError(f"turns must be 2 or 3, not {self.turns!r}")
+        for name in ("epsilon", "head_width", "embedding_scale", "attention_scale", "output_scale"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise UserError(f"{name} must be positive, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    """The defaults are the tiny preset's. In a `GLATConfig` the architecture answers."""
+
     vocab_size: int = 4000  # the tokenizer's pieces; the network adds one id of its own
     width: int = 128
     feed_forward: int = 512
@@ -42,15 +83,12 @@ class GLATConfig:
     language: str | None = None  # of the source, if it is known: a code such as "en"
 
     def __post_init__(self) -> None:
-        if self.arch not in ARCHS:
-            raise UserError(f"arch must be one of {', '.join(ARCHS)}, not {self.arch!r}")
         if self.copy not in COPIES:
             raise UserError(f"copy must be one of {', '.join(COPIES)}, not {self.copy!r}")
         for name in (*_SIZES, "max_positions", "shortlist"):
             value, least = getattr(self, name), 0 if name == "shortlist" else 1
             if not (isinstance(value, int) and value >= least):
                 raise UserError(f"{name} must be an integer of at least {least}, not {value!r}")
-        self._settle_upsampling()
         if self.shortlist >= self.vocab_size:
             raise UserError(
                 f"a shortlist of {self.shortlist} is not shorter than "
@@ -70,33 +108,23 @@ class GLATConfig:
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
 
-    def _settle_upsampling(self) -> None:
-        """A preset's is for CTC. One that needs more gets its least, and room for that."""
-        least, most = archs.TABLE[self.arch].upsampling
-        if 1 <= self.upsampling <= GLATConfig.upsampling < least:
-            object.__setattr__(self, "upsampling", float(least))
-            if self.max_positions == GLATConfig.max_positions:
-                room = round(self.max_positions * least / GLATConfig.upsampling)
-                object.__setattr__(self, "max_positions", room)
-        if not least <= self.upsampling <= most:
-            raise UserError(
-                f"upsampling must lie between {least} and {most}, not {self.upsampling}"
-            )
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "GLATConfig":
-        """From what JSON makes of `asdict(config)`."""
-        ids = {name: tuple(fields.get(name, ())) for name in ("prefix", "suppressed")}
-        return cls(**dict[str, Any](fields | ids, form=LayerForm(**fields.get("form", {}))))
+    def extra_weights(self) -> dict[str, nn.Module]:
+        return {}
 
     @property
-    def architecture(self) -> "Architecture":
-        return archs.named(self.arch)
+    def causal(self) -> bool:
+        """Whether a position of the decoder sees only earlier ones."""
+        return False
 
     @property
-    def ctc(self) -> bool:
+    def upsamples(self) -> bool:
         """Whether the decoder writes frames, more than the source has tokens."""
-        return self.architecture.upsamples
+        return False
+
+    @property
+    def writes_marker(self) -> bool:
+        """Whether a search can pick the id after the last piece."""
+        return False
 
     @property
     def attention_width(self) -> int:
@@ -104,7 +132,7 @@ class GLATConfig:
 
     @property
     def max_target(self) -> int:
-        return self.architecture.max_target(self)
+        return self.max_positions
 
     @property
     def max_source(self) -> int:
@@ -115,20 +143,8 @@ class GLATConfig:
     @property
     def _percent(self) -> int:
         """Upsampling in hundredths: integers round alike in Python and on every device."""
-        return round(100 * self.upsampling) if self.ctc else 100
+        return round(100 * self.upsampling) if self.upsamples else 100
 
     def positions(self, source_tokens: _Counts) -> _Counts:
         """What a source costs in a batch: with its marker, and after CTC's upsampling."""
         return ((source_tokens + 1) * self._percent + 99) // 100
-
-
-PRESETS = {
-    "tiny": GLATConfig(),
-    "fast": GLATConfig(upsampling=1.5, shortlist=1000),
-    "small": GLATConfig(
-        vocab_size=10_000, width=256, feed_forward=1024, encoder_layers=5, decoder_layers=5
-    ),
-    "base": GLATConfig(
-        vocab_size=32_000, width=512, feed_forward=2048, heads=8, encoder_layers=6, decoder_layers=6
-    ),
-}

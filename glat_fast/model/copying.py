@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glat_fast.model.config import GLATConfig
+from glat_fast.model.config import NetworkConfig
 from glat_fast.model.packing import Packing, Source
-from glat_fast.ops._network.add_norm import add_norm
-from glat_fast.ops._network.gather import blend, rows_at
+from glat_fast.ops.nn.add_norm import add_norm
+from glat_fast.ops.nn.gather import blend, rows_at
 
 SOFT_COPY_TEMPERATURE = 0.3  # in source positions
 SOFT_COPY_REACH = 4  # further from the nearest one, a weight is 0
@@ -23,9 +23,9 @@ class Copier(nn.Module):
 
     plain_norm: Tensor
 
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        self.kind, self.copies_end = config.copy, config.ctc
+        self.kind, self.copies_end = config.copy, config.upsamples
         if self.kind == "projected":
             self.project = nn.Linear(config.width, config.width, bias=False)
             self.turns = nn.Parameter(torch.zeros(config.form.turns, config.width))

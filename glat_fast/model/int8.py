@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from glat_fast.model.layers import AddNorm, Attention, FeedForward
-from glat_fast.model.network import GLAT
+from glat_fast.model.network import Network
 from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
-from glat_fast.ops._network import int8
-from glat_fast.ops._network.gather import scaled
-from glat_fast.ops._network.int8.layout import Shortlist
-from glat_fast.ops._network.int8.packing import pack, pack_words
-from glat_fast.ops._network.recording import activations
+from glat_fast.ops.nn import int8
+from glat_fast.ops.nn.gather import scaled
+from glat_fast.ops.nn.int8.layout import Shortlist
+from glat_fast.ops.nn.int8.packing import pack, pack_words
+from glat_fast.ops.nn.launch_graph import activations
 
 
 @torch.no_grad()
-def quantise(model: GLAT) -> None:
+def quantise(model: Network) -> None:
     """In place, for a model on the CPU in fp32. Afterwards it can only translate.
 
     An encoder that it shares with another model may be in int8 already.
@@ -42,7 +42,7 @@ def quantise(model: GLAT) -> None:
 
 
 @torch.no_grad()
-def quantise_frozen(model: GLAT, layers: int, dtype: torch.dtype) -> None:
+def quantise_frozen(model: Network, layers: int, dtype: torch.dtype) -> None:
     """Only the encoder's first `layers`, which need no gradient. The rest will run in `dtype`."""
     encoder = model.encoder
     _swap_blocks(encoder.attend, encoder.feed, layers, _Buffer())
@@ -126,7 +126,7 @@ class _Vocabulary(nn.Module):
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         return int8.argmax(hidden, self.words, self._shortlist(rows, source))
 
-    def leaders(
+    def topk(
         self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor | None, k: int
     ) -> tuple[Tensor, Tensor]:
         shortlist = None if source is None else self._shortlist(rows, source)

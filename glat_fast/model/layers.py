@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glat_fast.model.config import GLATConfig
+from glat_fast.model.config import NetworkConfig
 from glat_fast.model.packing import Packing
-from glat_fast.ops._network.add_norm import add_norm
-from glat_fast.ops._network.attention import attention
-from glat_fast.ops._network.attention.layout import Spans
-from glat_fast.ops._network.attention.step import Keys, step_attention
-from glat_fast.ops._network.feed_forward import feed_forward
-from glat_fast.ops._network.gather import scaled
+from glat_fast.ops.nn.add_norm import add_norm
+from glat_fast.ops.nn.attention import attention
+from glat_fast.ops.nn.attention.layout import Spans
+from glat_fast.ops.nn.attention.step import Keys, step_attention
+from glat_fast.ops.nn.feed_forward import feed_forward
+from glat_fast.ops.nn.gather import scaled
 
 
 class View(NamedTuple):
@@ -50,7 +50,7 @@ class AddNorm(nn.Module):
     bias: Tensor  # of the projection before it
     shift: Tensor
 
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.dropout, self.form = config.dropout, config.form
         self.centred = config.form.norm == "layer"
@@ -68,7 +68,7 @@ class AddNorm(nn.Module):
 class Entrance(nn.Module):
     """Stands for the first AddNorm in a post-norm network, whose first block reads the input."""
 
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.dropout = config.dropout
 
@@ -78,7 +78,7 @@ class Entrance(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, config: GLATConfig, cross: bool) -> None:
+    def __init__(self, config: NetworkConfig, cross: bool) -> None:
         super().__init__()
         self.heads, self.scale = config.heads, config.form.attention_scale
         self.width = config.attention_width
@@ -104,7 +104,7 @@ class FeedForward(nn.Module):
 
     no_bias: Tensor
 
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.dropout, self.form = config.dropout, config.form
         inner = config.feed_forward * (2 if config.form.gated else 1)
@@ -125,7 +125,7 @@ class FeedForward(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         layers = range(config.encoder_layers)
         self.norm = Entrance(config) if config.form.norm_after else AddNorm(config)
@@ -143,7 +143,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         layers, form = range(config.decoder_layers), config.form
         self.output_scale = form.output_scale

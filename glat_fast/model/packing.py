@@ -1,14 +1,16 @@
 """Sentences laid end to end as rows, so that no layer computes on padding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops._common.lattice import before
-from glat_fast.ops._network.attention.layout import Spans
+from glat_fast.ops.nn import before
+from glat_fast.ops.nn.attention.layout import Spans
 
 PAD = -100
 
@@ -114,3 +116,10 @@ def left_aligned(ids: Tensor, trim: bool = True) -> tuple[Tensor, Tensor]:
     lengths = real.sum(1)
     order = (~real).int().argsort(dim=1, stable=True)[:, : int(lengths.max()) if trim else None]
     return torch.where(real, ids.long(), PAD).gather(1, order), lengths
+
+
+def padded(rows: Sequence[Sequence[int] | np.ndarray]) -> Tensor:
+    ids = np.full((len(rows), max(map(len, rows))), PAD, dtype=np.int64)
+    for out, row in zip(ids, rows, strict=True):
+        out[: len(row)] = row
+    return torch.from_numpy(ids)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glat_fast import ops
-from glat_fast.model.config import GLATConfig
+from glat_fast.model.config import NetworkConfig
 from glat_fast.model.packing import PAD, Packing
 
 CANDIDATES = 16  # for each source piece
@@ -39,10 +39,10 @@ class Vocabulary(nn.Module):
     candidates: Tensor
     bans: Tensor | None
 
-    def __init__(self, config: GLATConfig) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         form, rows, width = config.form, config.vocab_size + 1, config.width
-        self.marker, writes_marker = config.vocab_size, config.architecture.writes_marker(config)
+        self.marker, writes_marker = config.vocab_size, config.writes_marker
         self.size = config.vocab_size + writes_marker  # of the ids that a search can write
         self.weight = None if form.tied else random_rows(rows, width)
         self.bias = nn.Parameter(torch.zeros(rows)) if form.output_bias else None
@@ -84,7 +84,7 @@ class Vocabulary(nn.Module):
         blank = (hidden.float() * self.blank).sum(1) + (0 if words.bias is None else words.bias[-1])
         return torch.where(blank > words.logit(hidden, best), self.marker, best)
 
-    def leaders(
+    def topk(
         self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor | None, k: int
     ) -> tuple[Tensor, Tensor]:
         """Each row's `k` best ids, as from `ops.linear_topk`. Only int8 keeps to a shortlist."""

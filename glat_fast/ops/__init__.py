@@ -2,7 +2,7 @@
 
 import torch
 
-from glat_fast.ops._common import backends
+from glat_fast.ops import backends
 from glat_fast.ops.ctc_align import ctc_align
 from glat_fast.ops.ctc_beam_search import ctc_beam_search
 from glat_fast.ops.ctc_bigram_loss import ctc_bigram_loss
@@ -55,13 +55,13 @@ __all__ = [
     "replace_embeddings",
     "resolve_backend",
 ]
-_NAMES = [name for name in __all__ if name not in ("NGramLM", "resolve_backend")]
+NAMES = [name for name in __all__ if name not in ("NGramLM", "resolve_backend")]
 
 
 def resolve_backend(op: str, device: torch.device | str) -> str:
     """The name of the backend that the op called `op` would run on for tensors on `device`."""
-    if op not in _NAMES:
-        raise ValueError(f"op must be one of {', '.join(_NAMES)}, not {op!r}")
+    if op not in NAMES:
+        raise ValueError(f"op must be one of {', '.join(NAMES)}, not {op!r}")
     if op == "ctc_beam_search":  # which runs on the CPU, wherever its tensors are
         return "reference" if backends.forced() == "reference" else "native"
     return backends.choose(torch.device(device), op)

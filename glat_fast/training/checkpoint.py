@@ -13,21 +13,24 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from glat_fast.archs.config import GLATConfig
+from glat_fast.archs.search import Fusion
 from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
-from glat_fast.model import ranking, storage
-from glat_fast.model.config import GLATConfig
-from glat_fast.model.folder import check_version
-from glat_fast.model.parts import Parts
-from glat_fast.model.ranking import Ranking
-from glat_fast.tokenizer import Tokenizer
-from glat_fast.training.inputs import Inputs
-from glat_fast.training.settings import Settings
+from glat_fast.store import ngrams
+from glat_fast.store.folder import check_version
+from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tensors import is_finite
+from glat_fast.text.tokenizer import Tokenizer
+from glat_fast.training.run import Run
 
-FORMAT_VERSION = 3  # 1 and 2 lack some fields, which take their defaults
+# Up to 3, the run is in two parts, `settings` and `inputs`, and 1 and 2 lack some of their fields.
+FORMAT_VERSION = 4
 CHECKPOINT = "checkpoint.safetensors"
 WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
+VALID = f"{WORK}/valid.json"
+UNSTARTED = f"{WORK}/unstarted"  # until the first checkpoint: so far there is nothing to lose
 WEIGHT = "weight/"  # begins the name of a weight; the optimiser's tensors have other such words
 _LM = "lm/"
 _MOMENTS = ("exp_avg/", "exp_avg_sq/")
@@ -68,20 +71,19 @@ class Position:
 
 @dataclass
 class Checkpoint:
-    settings: Settings
+    run: Run
     config: GLATConfig
     tokenizer: Tokenizer
     position: Position
     tensors: dict[str, Tensor]
-    inputs: Inputs = field(default_factory=Inputs)
-    ranking: Ranking | None = None  # that came with the first weights
+    fusion: Fusion | None = None  # that came with the first weights
     # The model's teacher or drafter, which does not train. Only the model folder stores it.
-    partner: Parts | None = None
+    partner: StoredModel | None = None
 
-    def own_and_partner(self, both: Parts) -> tuple[Parts, Parts | None]:
+    def own_and_partner(self, both: StoredModel) -> tuple[StoredModel, StoredModel | None]:
         """Of a folder's models: the one that this run trains, and any other."""
         student = replace(both, teacher=None)
-        if both.teacher is not None and self.config.architecture.causal:
+        if both.teacher is not None and self.config.causal:
             return both.teacher, student
         return student, both.teacher
 
@@ -89,17 +91,17 @@ class Checkpoint:
         return {k.removeprefix(WEIGHT): x for k, x in self.tensors.items() if k.startswith(WEIGHT)}
 
     def out_of_patience(self) -> bool:
-        return self.position.stale >= (self.settings.patience or math.inf)
+        return self.position.stale >= (self.run.patience or math.inf)
 
     def save(self, folder: Path) -> None:
-        parts = ("settings", "config", "position", "inputs")
+        parts = ("run", "config", "position")
         fields: dict[str, Any] = {"format_version": FORMAT_VERSION}
         fields |= {name: asdict(getattr(self, name)) for name in parts}
         protos = zip(_PROTOS, (self.tokenizer.proto, self.tokenizer.target_proto), strict=True)
         pieces = {k: torch.frombuffer(bytearray(p), dtype=torch.uint8) for k, p in protos if p}
-        if self.ranking is not None:
-            fields["ranking"] = {k: v for k, v in vars(self.ranking).items() if k != "lm"}
-            pieces |= {_LM + name: x for name, x in ranking.stored(self.ranking.lm).items()}
+        if self.fusion is not None:
+            fields["ranking"] = self.fusion.settings()
+            pieces |= {_LM + name: x for name, x in ngrams.stored(self.fusion.lm).items()}
         data = safetensors.torch.save(self.tensors | pieces, {"run": json.dumps(fields)})
         write_atomically(folder / CHECKPOINT, data)
 
@@ -107,26 +109,25 @@ class Checkpoint:
     def load(cls, folder: Path) -> "Checkpoint":
         path = folder / CHECKPOINT
         with _opened(folder) as fields:
-            tensors = safetensors.torch.load_file(path)
-            run = cls(
-                Settings.from_json(fields["settings"]),
+            saved = safetensors.torch.load_file(path)
+            state = cls(
+                _run_of(fields),
                 GLATConfig.from_json(fields["config"]),
-                Tokenizer(*(tensors.pop(k).numpy().tobytes() for k in _PROTOS if k in tensors)),
+                Tokenizer(*(saved.pop(k).numpy().tobytes() for k in _PROTOS if k in saved)),
                 Position(**fields["position"]),
-                tensors,
-                Inputs(**fields.get("inputs", {})),
+                saved,
             )
-            if lm := {k.removeprefix(_LM): tensors.pop(k) for k in [*tensors] if k.startswith(_LM)}:
-                run.ranking = Ranking(ranking.restored(lm), **fields["ranking"])
-            run._check()
-        return run
+            if lm := {k.removeprefix(_LM): saved.pop(k) for k in [*saved] if k.startswith(_LM)}:
+                state.fusion = Fusion(ngrams.restored(lm), **fields["ranking"])
+            state._check()
+        return state
 
     def _check(self) -> None:
         """A weight or a moment that is missing would silently start afresh."""
         weights = {name: x for name, x in self.weights().items() if x.is_floating_point()}
-        Parts(replace(self.config, shortlist=0), weights, None).check("it")
+        StoredModel(replace(self.config, shortlist=0), weights, None).check("it")
         for name, tensor in self.tensors.items():
-            if not storage.is_finite(tensor):
+            if not is_finite(tensor):
                 raise ValueError(f"{name} holds a NaN or an infinity")
         for name, weight in weights.items():
             for key in (kind + name for kind in _MOMENTS if f"step/{name}" in self.tensors):
@@ -134,10 +135,18 @@ class Checkpoint:
                     raise ValueError(f"it lacks {key}")
 
 
-def recorded_inputs(folder: Path) -> Inputs:
+def recorded_run(folder: Path) -> Run:
     """Without reading any tensor."""
     with _opened(folder) as fields:
-        return Inputs(**fields.get("inputs", {}))
+        return _run_of(fields)
+
+
+def _run_of(fields: dict[str, Any]) -> Run:
+    if "run" in fields:
+        return Run(**fields["run"])
+    old = fields["settings"] | fields.get("inputs", {})
+    old["glance_ratio"] = f"{old.pop('glance_start')}:{old.pop('glance_end')}"
+    return Run(**({"weight_decay": 0.0} if old.get("relative_rates") else {}) | old)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glat_fast.batching import padded
-from glat_fast.model.config import GLATConfig
+from glat_fast.archs.config import GLATConfig
+from glat_fast.model.packing import padded
 from glat_fast.training.tokenised import ENDS, IDS
 
 Part = tuple[int, float]  # how many pairs a file has, and its weight
@@ -38,7 +38,7 @@ class Corpus:
             rng = np.random.default_rng([seed, number])
             pairs = _drawn(parts or [(len(self._costs), 1)], rng)
             order = pairs[np.lexsort((rng.random(len(pairs)), self._costs[pairs]))]
-            bounds = _bounds(self._costs[order], budget)
+            bounds = batch_bounds(self._costs[order], budget)
             turns = rng.permutation(len(bounds) - 1)
             for index in range(skip if number == epoch else 0, len(turns)):
                 yield number, index + 1, order[bounds[turns[index]] : bounds[turns[index] + 1]]
@@ -66,8 +66,8 @@ def _drawn(parts: Sequence[Part], rng: np.random.Generator) -> np.ndarray:
     return np.concatenate(drawn)
 
 
-def _bounds(costs: np.ndarray, budget: int) -> list[int]:
-    """Where `batching.batches` would cut ascending costs, found without a step for each pair."""
+def batch_bounds(costs: np.ndarray, budget: int) -> list[int]:
+    """Cuts ascending costs into runs of one, or whose length times their last is in `budget`."""
     bounds = [0]
     while (start := bounds[-1]) < len(costs):
         ahead = costs[start : start + budget // int(costs[start])]

@@ -1,18 +1,60 @@
-"""Makes the frozen part of a network cheap: no gradients, and on a CPU int8 and a cache."""
+"""Which weights train, and how fast. On a CPU, a frozen encoder runs in int8, with a cache."""
 
 import hashlib
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
+from glat_fast.glat import GLAT
 from glat_fast.hardware import resolve_precision
 from glat_fast.model import int8
-from glat_fast.model.network import GLAT
 from glat_fast.model.packing import Packing
-from glat_fast.model.storage import Weights
-from glat_fast.training.tuning import Tuning
+from glat_fast.store.tensors import Weights
+
+# In units of the learning rate, for weights whose size says nothing of how far they should move.
+_FIXED_SCALES = {"distance_bias": 7.5, "source_bias": 7.5, "vocabulary.bias": 2.5}
+_LEAST_SCALE = 0.02
+_COPIER_SCALE = 0.04  # of an embedded token's size: it starts small, and has far to go
+
 
 CACHE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class Tuning:
+    frozen: frozenset[str] = frozenset()
+    frozen_layers: int = 0  # the encoder's first
+    lr_scales: dict[str, float] = field(default_factory=dict)  # each weight's rate over the run's
+
+    @classmethod
+    def of(cls, model: GLAT, thaw: int | None, relative_rates: bool) -> "Tuning":
+        """Unless `thaw` is None, the embedding is frozen, and the encoder below its top `thaw`."""
+        weights, layers = dict(model.named_parameters()), 0
+        frozen: frozenset[str] = frozenset()
+        if thaw is not None:
+            layers = max(0, model.config.encoder_layers - thaw)
+            below = [f"encoder.{kind}.{n}." for kind in ("attend", "feed") for n in range(layers)]
+            stems = "embedding", "vocabulary.weight", "encoder.norm.", "encoder.distance_bias"
+            frozen = frozenset(name for name in weights if name.startswith((*stems, *below)))
+        lr_scales = {}
+        if relative_rates:
+            token = model.scale * rms(model.embedding)
+            lr_scales = {k: _lr_scale(k, x, token) for k, x in weights.items() if k not in frozen}
+        return cls(frozen, layers, lr_scales)
+
+
+def rms(weight: Tensor) -> float:
+    return weight.detach().square().mean().sqrt().item()
+
+
+def _lr_scale(name: str, weight: Tensor, token: float) -> float:
+    """A weight moves in proportion to its size, since T5's differ a thousandfold."""
+    for ending, scale in _FIXED_SCALES.items():
+        if name.endswith(ending):
+            return scale
+    least = _COPIER_SCALE * token if name == "copier.project.weight" else _LEAST_SCALE
+    return max(rms(weight), least)
 
 
 def freeze(model: GLAT, tuning: Tuning, device: torch.device, dtype: torch.dtype) -> Weights:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from glat_fast.archs.objective import Objective, Sums
 from glat_fast.errors import UserError
-from glat_fast.model.network import GLAT
-from glat_fast.model.objective import Objective, Sums
-from glat_fast.training import soap
-from glat_fast.training.freezing import freeze
+from glat_fast.glat import GLAT
+from glat_fast.training.freezing import Tuning, freeze
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.settings import MAX_GRADIENT_NORM, WEIGHT_DECAY
-from glat_fast.training.tuning import Tuning
+from glat_fast.training.run import MAX_GRADIENT_NORM, WEIGHT_DECAY
+from glat_fast.training.soap import SOAP
 
 BETAS = (0.9, 0.98)
 LOSS_SCALE_GROWTH = 2 ** (1 / 1000)  # on each good fp16 step; a bad one halves the scale
@@ -62,7 +62,7 @@ class Learner:
         self.frozen = freeze(model, tuning, device, dtype)
         trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
         self._weights = {name: weight.detach() for name, weight in trained.items()}
-        self.model = model.to(dtype)
+        self.model = model.to(dtype).train()
         self._loss: nn.Module = _Loss(model)
         if ranks.count > 1:  # with no `device_ids`, so that it leaves the ids on the CPU
             self._loss = DistributedDataParallel(self._loss)
@@ -70,26 +70,19 @@ class Learner:
         if self._half:
             for master in self._masters:
                 master.grad = torch.empty_like(master)
-        self._turned, self._units = {}, tuning.units  # pretrained weights each have their own rate
+        self._lr_scales = tuning.lr_scales  # pretrained weights each have their own rate
         if optimizer == "soap":
-            linear = (f"{k}.weight" for k, x in model.named_modules() if isinstance(x, nn.Linear))
-            products = torch.float32 if dtype == torch.float16 else dtype
-            self._turned = {
-                k: soap.Turned(self._weights[k], products) for k in linear if k in trained
-            }
-            self._units = self._units or dict.fromkeys(trained, 1.0)
-        self._stepped = self._weights | {k: turned.change for k, turned in self._turned.items()}
+            self._lr_scales = self._lr_scales or dict.fromkeys(trained, 1.0)
+        linear = {f"{k}.weight" for k, x in model.named_modules() if isinstance(x, nn.Linear)}
         groups = [
-            {"params": [self._stepped[k]], "unit": unit}
-            | ({"eps": soap.EPSILON} if k in self._turned else {})
-            for k, unit in self._units.items()
-        ]
-        self._adam = torch.optim.AdamW(
-            groups or [{"params": self._masters, "unit": 1.0}],
-            betas=BETAS,
-            weight_decay=weight_decay,
-            fused=True,
-        )
+            {"params": [self._weights[name]], "lr_scale": scale, "precondition": name in linear}
+            for name, scale in self._lr_scales.items()
+        ] or [{"params": self._masters, "lr_scale": 1.0}]
+        kind: Any = partial(torch.optim.AdamW, fused=True)
+        if optimizer == "soap":
+            products = torch.float32 if dtype == torch.float16 else dtype
+            kind = partial(SOAP, dtype=products, agree=ranks.agreed)
+        self._optimizer = kind(groups, betas=BETAS, weight_decay=weight_decay)
         self._scaled = dtype == torch.float16
         self._loss_scale = torch.tensor(1024.0 if self._scaled else 1.0, device=device)
 
@@ -122,14 +115,10 @@ class Learner:
         # nothing if `found_inf` is set. GradScaler drives it in the same way.
         surplus = scale * scored / self._ranks.count  # the ranks' gradients were averaged
         clipped = torch.maximum(surplus, norm / self._clip_norm)
-        for group in self._adam.param_groups:
-            group["lr"] = lr * group["unit"]
-        vars(self._adam).update(grad_scale=clipped, found_inf=(~good).float())
-        if self._turned:
-            self._turn(clipped, good)
-        self._adam.step()
-        for turned in self._turned.values():
-            turned.apply()
+        for group in self._optimizer.param_groups:
+            group["lr"] = lr * group["lr_scale"]
+        vars(self._optimizer).update(grad_scale=clipped, found_inf=(~good).float())
+        self._optimizer.step()
         if self._half:
             self._cast()
         if self._scaled:
@@ -137,18 +126,6 @@ class Learner:
             self._loss_scale = (self._loss_scale * change).clamp(min=1)
         means = good.float(), loss / scored, right / positions, revealed / positions
         return torch.where(good, torch.stack(means), 0)
-
-    def _turn(self, scale: Tensor, good: Tensor) -> None:
-        """SOAP keeps statistics of the gradients, so they lose their scale here and not in Adam."""
-        vars(self._adam).update(grad_scale=None)
-        torch._foreach_div_(_gradients(self._masters), scale)
-        for name, group in zip(self._units, self._adam.param_groups, strict=True):
-            if (turned := self._turned.get(name)) is not None:
-                weight = self._weights[name]
-                grad = torch.where(good, cast(Tensor, weight.grad), 0)
-                turned.prepare(grad, self._adam.state.get(turned.change, {}), self._ranks.agreed)
-                if group["weight_decay"]:  # Adam decays only its zeros
-                    weight *= 1 - good * (group["lr"] * group["weight_decay"])
 
     @torch.no_grad()
     def score(self, batch: Batch, objective: Objective) -> Tensor:
@@ -188,12 +165,11 @@ class Learner:
         state = {
             f"weight/{name}": weight for name, weight in (self.frozen | self.weights()).items()
         }
-        for name, group in zip(self._units, self._adam.param_groups, strict=False):
-            state[f"unit/{name}"] = torch.tensor(group["unit"], dtype=torch.float64)
-        for name, weight in self._stepped.items():
-            for key, value in self._adam.state.get(weight, {}).items():
+        for name, group in zip(self._lr_scales, self._optimizer.param_groups, strict=False):
+            state[f"unit/{name}"] = torch.tensor(group["lr_scale"], dtype=torch.float64)
+        for name, weight in self._weights.items():
+            for key, value in self._optimizer.state.get(weight, {}).items():
                 state[f"{key}/{name}"] = value.cpu()
-        state |= {name: value.cpu() for name, value in self._axes().items()}
         if self._scaled:
             state["loss_scale"] = self._loss_scale.cpu()
         return state
@@ -201,25 +177,19 @@ class Learner:
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, weight in self._weights.items():
             weight.copy_(state[f"weight/{name}"])
-            if f"step/{name}" in state:
-                moments = {key: state[f"{key}/{name}"] for key in _ADAM_STATE}
-                self._adam.state[self._stepped[name]] = {
-                    k: v.to(weight.device, copy=True) for k, v in moments.items()
-                }
-        if any(name.startswith("step/") for name in state):
-            for name, value in self._axes().items():
-                if name not in state or state[name].shape != value.shape:
-                    raise UserError(f"cannot resume: the checkpoint lacks {name}")
-                value.copy_(state[name])
-        for name, group in zip(self._units, self._adam.param_groups, strict=False):
-            group["unit"] = float(state.get(f"unit/{name}", group["unit"]))
+            if f"step/{name}" not in state:
+                continue
+            own = self._optimizer.state[weight]
+            for key in [*own] or _ADAM_STATE:
+                like, saved = own.get(key), state.get(f"{key}/{name}")
+                if saved is None or (like is not None and saved.shape != like.shape):
+                    raise UserError(f"cannot resume: the checkpoint lacks {key}/{name}")
+                own[key] = saved.to(weight if like is None else like, copy=True)
+        for name, group in zip(self._lr_scales, self._optimizer.param_groups, strict=False):
+            group["lr_scale"] = float(state.get(f"unit/{name}", group["lr_scale"]))
         if self._scaled and "loss_scale" in state:
             self._loss_scale.copy_(state["loss_scale"])
         self._cast()
-
-    def _axes(self) -> dict[str, Tensor]:
-        turned = self._turned.items()
-        return {f"soap.{key}/{name}": x for name, each in turned for key, x in each.state().items()}
 
     @torch.no_grad()
     def _cast(self) -> None:

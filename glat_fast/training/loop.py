@@ -3,34 +3,36 @@
 import itertools
 import logging
 import signal
+import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from numbers import Real
 from pathlib import Path
-from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from glat_fast.archs.objective import Objective
 from glat_fast.errors import UserError
+from glat_fast.glat import GLAT
 from glat_fast.hardware import is_out_of_memory
-from glat_fast.model.network import GLAT
-from glat_fast.model.objective import Objective
-from glat_fast.model.storage import is_finite
-from glat_fast.training import place, recipe, shortlist
-from glat_fast.training.best import BestModel
-from glat_fast.training.checkpoint import CHECKPOINT, WEIGHT, WORK, Checkpoint
+from glat_fast.progress import progress
+from glat_fast.store.tensors import is_finite
+from glat_fast.training import shortlist
+from glat_fast.training.checkpoint import CHECKPOINT, UNSTARTED, WEIGHT, WORK, Checkpoint
 from glat_fast.training.corpus import Corpus
-from glat_fast.training.held_out import HeldOut
-from glat_fast.training.inputs import Valid
+from glat_fast.training.flags import write_recipe
+from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Batch, Learner
-from glat_fast.training.metrics import Metrics, Report
+from glat_fast.training.metrics import Diverged, Metrics, Report, Watch
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.tuning import Tuning
-from glat_fast.training.watch import Diverged, Watch
+from glat_fast.training.run import Valid
+from glat_fast.training.validation import BestModel, HeldOut
 
 log = logging.getLogger(__name__)
 
@@ -42,25 +44,57 @@ MAX_SECONDS_UNSAVED = 600
 SAMPLED_PIECES = 512  # join a softmax over the common ones, so that rare ones get pushed down
 
 
+class Event(NamedTuple):
+    """What a callback is told. Reading `loss` waits for a GPU."""
+
+    step: int  # the updates so far
+    fraction_done: float
+    learning_rate: float
+    glance_ratio: float | None  # None if the step did not glance
+    loss: Tensor  # for each target token
+    model: GLAT
+    stop: Callable[[], None]  # saves the run and returns from it, so that it can be resumed
+    valid_bleu: float | None = None
+    valid_loss: float | None = None
+
+
+class Callback:
+    """Subclass it, or pass any object that has either method."""
+
+    def on_step(self, event: Event) -> None:
+        """After each update, on every rank."""
+
+    def on_validation(self, event: Event) -> None:
+        """After each validation, on the first rank."""
+
+
 class Trainer:
     """Every rank steps through the same run. Only the first validates and writes."""
 
     def __init__(
-        self, run: Checkpoint, valid: Valid | None, out: Path, ranks: Ranks, dtype: torch.dtype
+        self,
+        state: Checkpoint,
+        valid: Valid | None,
+        out: Path,
+        ranks: Ranks,
+        dtype: torch.dtype,
+        schedule: Callable[[int, int], float] | None = None,
     ) -> None:
-        self.run, self._out, self._ranks = run, out, ranks
+        """`schedule` gives the glance ratio, in place of the run's."""
+        self._schedule, self._stopping, self.interrupted = schedule, False, False
+        self.state, self._out, self._ranks = state, out, ranks
         if not (out / WORK).is_dir():
             raise UserError(f"rank {ranks.index} cannot see {out}: every machine must share --out")
-        if run.position.step and (before := run.position.ranks) != ranks.count:
+        if state.position.step and (before := state.position.ranks) != ranks.count:
             log.warning(
                 "the run had %d ranks and now has %d; --accumulate can keep a step's size",
                 before,
                 ranks.count,
             )
-        run.position.ranks = ranks.count
-        self._corpus = Corpus(out / WORK, run.config)
-        torch.manual_seed(run.settings.seed)
-        model, settings, weights = GLAT(run.config), run.settings, run.weights()
+        state.position.ranks = ranks.count
+        self._corpus = Corpus(out / WORK, state.config)
+        torch.manual_seed(state.run.seed)
+        model, run, weights = GLAT(state.config), state.run, state.weights()
         model.load_state_dict(weights, strict=False)
         # A shortlist that came with the first weights is kept with them. Any other follows from
         # the text.
@@ -68,24 +102,26 @@ class Trainer:
         if not self._lists:
             shortlist.fill(model.vocabulary, self._corpus)
         self._common = None
-        if 0 < settings.softmax_pieces < run.config.vocab_size:
-            self._common = shortlist.commonest(self._corpus, settings.softmax_pieces)
-        tuning = Tuning.of(model, settings.thaw, settings.relative_rates)
-        limits = {"weight_decay": settings.weight_decay, "clip_norm": settings.clip_norm}
-        self.learner = Learner(model, ranks, dtype, tuning, optimizer=settings.optimizer, **limits)
-        if run.tensors:
-            self.learner.restore(run.tensors)
-        self._best = BestModel(run, self.learner, valid, out)
-        self._held_out = HeldOut(run, valid) if valid and ranks.index == 0 else None
+        if 0 < run.softmax_pieces < state.config.vocab_size:
+            self._common = shortlist.commonest(self._corpus, run.softmax_pieces)
+        tuning = Tuning.of(model, run.thaw, run.relative_rates)
+        limits = {"weight_decay": run.weight_decay, "clip_norm": run.clip_norm}
+        self.learner = Learner(model, ranks, dtype, tuning, optimizer=run.optimizer, **limits)
+        if state.tensors:
+            self.learner.restore(state.tensors)
+        self._best = BestModel(state, self.learner, valid, out)
+        self._held_out = HeldOut(state, valid) if valid and ranks.index == 0 else None
         self._metrics: Metrics | None = None
-        self._watch, self._lr = Watch(run), 0.0
+        self._watch, self._lr = Watch(state), 0.0
 
-    def train(self, on_progress: Callable[[float], None]) -> bool:
-        """Returns whether the run ended. After Ctrl-C or SIGTERM it is saved, and can go on."""
+    def train(self, callbacks: Sequence[Callback] = ()) -> bool:
+        """Returns whether the run ended. If it was stopped instead, it is saved, and can go on."""
+        self._callbacks = callbacks
         try:
-            with _deferred_signals() as stop:
+            with self._deferred_signals(), progress(shown=self._ranks.index == 0) as bar:
                 self._ranks.first(self._begin)
-                return self._loop(stop, on_progress)
+                task = bar.add_task("training", total=1)
+                return self._loop(lambda done: bar.update(task, completed=done))
         except Diverged as error:
             advice = f"{self._out} keeps what was last saved; try a lower --lr"
             raise UserError(f"{error}. {advice}") from None
@@ -93,18 +129,21 @@ class Trainer:
             if self._metrics is not None:
                 self._metrics.close()
 
-    def _loop(self, stop: Event, on_progress: Callable[[float], None]) -> bool:
-        settings, at, ranks, watch = self.run.settings, self.run.position, self._ranks, self._watch
-        parts = [*zip(at.parts, settings.weight, strict=False)] if settings.weight else []
-        stream = self._corpus.stream(
-            settings.batch_tokens, settings.seed, at.epoch, at.batch, parts
-        )
+    def _loop(self, on_progress: Callable[[float], None]) -> bool:
+        run, at, ranks, watch = self.state.run, self.state.position, self._ranks, self._watch
+        parts = [*zip(at.parts, run.weight, strict=False)] if run.weight else []
+        stream = self._corpus.stream(run.batch_tokens, run.seed, at.epoch, at.batch, parts)
         start, saved_at = time.monotonic() - at.seconds, at.seconds
-        ended = (done := self._done()) == 1 or self.run.out_of_patience()
+        ended = (done := self._done()) == 1 or self.state.out_of_patience()
         while not ended:
             with self._saved_if_out_of_memory():
-                self._step(stream, done)
-            at.seconds, stopping = ranks.greatest(time.monotonic() - start, stop.is_set())
+                event = self._step(stream, done)
+            self._tell("on_step", event)
+            at.seconds, stopping, interrupted = ranks.greatest(
+                time.monotonic() - start, self._stopping, self.interrupted
+            )
+            self.interrupted |= bool(interrupted)
+            stopping = stopping or interrupted
             on_progress(done := self._done())
 
             validating = done == 1 or self._validation_due(done)
@@ -115,7 +154,9 @@ class Trainer:
                 report = watch.report(self._lr)
                 if skipped := watch.judge(report, last=done == 1):
                     log.warning("skipped %d non-finite steps (%d in all)", skipped, at.skipped)
-                ended = ranks.first(partial(self._record, report, validating, bool(saving)))
+                record = partial(self._record, event, report, validating, bool(saving))
+                ended, stopped = ranks.first(record)
+                stopping = stopping or stopped
                 saved_at = at.seconds if saving else saved_at
                 watch.restart(time.monotonic() - start)
             elif watch.line_due():
@@ -125,46 +166,66 @@ class Trainer:
         return ended
 
     def _done(self) -> float:
-        return self.run.settings.fraction_done(self.run.position.step, self.run.position.seconds)
+        return self.state.run.fraction_done(self.state.position.step, self.state.position.seconds)
 
-    def _step(self, stream: Iterator[tuple[int, int, np.ndarray]], done: float) -> None:
+    def _step(self, stream: Iterator[tuple[int, int, np.ndarray]], done: float) -> Event:
         """A batch's seed follows from its place in the run, so a checkpoint needs no generator."""
-        settings, at, ranks = self.run.settings, self.run.position, self._ranks
-        drawn = list(itertools.islice(stream, settings.accumulate * ranks.count))
-        seeds = np.random.SeedSequence([settings.seed, at.step]).generate_state(len(drawn))
+        run, at, ranks = self.state.run, self.state.position, self._ranks
+        drawn = list(itertools.islice(stream, run.accumulate * ranks.count))
+        seeds = np.random.SeedSequence([run.seed, at.step]).generate_state(len(drawn))
         batches = [
             Batch(*self._corpus.batch(drawn[i][2]), int(seeds[i]))
             for i in range(ranks.index, len(drawn), ranks.count)
         ]
-        self._lr = settings.learning_rate(at.step, done)
-        result = self.learner.step(batches, self._objective(done, int(seeds[0])), self._lr)
+        self._lr = run.learning_rate(at.step, done)
+        ratio = self._glance_ratio(done)
+        result = self.learner.step(batches, self._objective(done, ratio, int(seeds[0])), self._lr)
         self._watch.add(result, sum(self._corpus.target_tokens(pairs) for *_, pairs in drawn))
         at.step, (at.epoch, at.batch, _) = at.step + 1, drawn[-1]
+        stop = partial(setattr, self, "_stopping", True)
+        return Event(at.step, self._done(), self._lr, ratio, result[1], self.learner.model, stop)
 
-    def _objective(self, done: float, seed: int) -> Objective:
-        settings, pieces = self.run.settings, None
+    def _glance_ratio(self, done: float) -> float | None:
+        """Under --minutes, a schedule gets the number of steps that the pace so far would give."""
+        run, step = self.state.run, self.state.position.step
+        if not (run.glances(done) and self.state.config.architecture.glances):
+            return None
+        if self._schedule is None:
+            return run.linear_ratio(done)
+        ratio = self._schedule(step, run.steps or (round(step / done) if done else 1))
+        if not (isinstance(ratio, Real) and 0 <= ratio <= 1):
+            raise UserError(f"glance_ratio gave {ratio!r} at step {step}, and not 0 to 1")
+        return float(ratio)
+
+    def _tell(self, hook: str, event: Event) -> None:
+        for callback in self._callbacks:
+            if hasattr(callback, hook):
+                getattr(callback, hook)(event)
+
+    def _objective(self, done: float, ratio: float | None, seed: int) -> Objective:
+        run, pieces = self.state.run, None
         if self._common is not None:
             rng = np.random.default_rng(seed)
-            sampled = rng.integers(self.run.config.vocab_size, size=SAMPLED_PIECES)
+            sampled = rng.integers(self.state.config.vocab_size, size=SAMPLED_PIECES)
             pieces = torch.cat([self._common, torch.from_numpy(sampled)])
         return Objective(
-            label_smoothing=settings.label_smoothing,
-            ratio=settings.glance_ratio(done),
-            distance=settings.distance,
-            count=settings.glance_count,
-            reveal_next=settings.reveal == "next",
-            share_dropout=settings.share_dropout,
-            bigram=settings.bigram(done),
-            ngram=settings.loss == "ngram",
+            label_smoothing=run.label_smoothing,
+            ratio=ratio,
+            distance=run.distance,
+            count=run.glance_count,
+            reveal_next=run.reveal == "next",
+            share_dropout=run.share_dropout,
+            bigram=run.loss != "ctc" and done >= run.bigram_from,
+            ngram=run.loss == "ngram",
             softmax_pieces=pieces,
         )
 
     def _validation_due(self, done: float) -> bool:
-        at, settings = self.run.position, self.run.settings
-        if settings.validate_every:
-            return at.step % settings.validate_every == 0
-        stride = min(REPORT_STEPS, max(LEAST_REPORT_STEPS, (settings.steps or 0) // VALIDATIONS))
-        before = settings.fraction_done(at.validated_step, at.validated_seconds)
+        at, run = self.state.position, self.state.run
+        if run.validate_every:
+            return at.step % run.validate_every == 0
+        stride = min(REPORT_STEPS, max(LEAST_REPORT_STEPS, (run.steps or 0) // VALIDATIONS))
+        before = run.fraction_done(at.validated_step, at.validated_seconds)
         return at.step % stride == 0 and (
             int(done * VALIDATIONS) > int(before * VALIDATIONS)
             or at.step - at.validated_step >= MAX_STEPS_UNVALIDATED
@@ -176,31 +237,55 @@ class Trainer:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error) and self._ranks.index == 0 and self.run.position.step:
+            if is_out_of_memory(error) and self._ranks.index == 0 and self.state.position.step:
                 traceback.clear_frames(error.__traceback__)  # they hold the step's tensors
                 self._save_checkpoint()
             raise
+
+    @contextmanager
+    def _deferred_signals(self) -> Iterator[None]:
+        """Ctrl-C or SIGTERM stops the run after its step, and a second Ctrl-C acts at once.
+
+        SIGTERM often comes twice: from a scheduler, and again from torchrun.
+        """
+
+        def defer(*unused: object) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, handlers[signal.SIGINT])
+
+        in_main = threading.current_thread() is threading.main_thread()  # where signals come
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+        handlers = {number: signal.signal(number, defer) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
     def _begin(self) -> None:
         """From here on the folder is a model, and can be resumed."""
         if not (self._out / CHECKPOINT).exists():
             self._save_checkpoint()
-        (self._out / place.UNSTARTED).unlink(missing_ok=True)
+        (self._out / UNSTARTED).unlink(missing_ok=True)
         self._best.mend()
-        recipe.write(self.run, self._out)
-        tensorboard = bool(self.run.inputs.tensorboard)
-        self._metrics = Metrics(self._out, self.run.position.step, tensorboard)
+        write_recipe(self.state, self._out)
+        tensorboard = bool(self.state.run.tensorboard)
+        self._metrics = Metrics(self._out, self.state.position.step, tensorboard)
 
-    def _record(self, report: Report, validating: bool, saving: bool) -> bool:
-        """Returns whether the run ends here."""
+    def _record(
+        self, event: Event, report: Report, validating: bool, saving: bool
+    ) -> tuple[bool, bool]:
+        """Returns whether the run ends here, and whether it is saved and asked to stop."""
         assert self._metrics is not None
-        at, done = self.run.position, self._done()
+        at, done = self.state.position, self._done()
         weights = _finite(self.learner.weights()) if saving else {}
         if validating and self._held_out is not None:
-            loss, revealed = self._held_out.measure(self.learner, self._objective(done, seed=0))
+            objective = self._objective(done, event.glance_ratio, seed=0)
+            loss, revealed = self._held_out.measure(self.learner, objective)
             bleu = self._best.validate(weights)
             report = report._replace(valid_bleu=bleu, valid_loss=loss, valid_revealed=revealed)
-        ended = done == 1 or self.run.out_of_patience()
+            self._tell("on_validation", event._replace(valid_bleu=bleu, valid_loss=loss))
+        ended = done == 1 or self.state.out_of_patience()
         log.info("%s%s", report, "" if ended else f"  {self._watch.left()} left")
         if ended:
             self._best.average()
@@ -212,34 +297,14 @@ class Trainer:
         if saving:
             self._save_checkpoint()
             self._best.prune()
-        return ended
+        return ended, saving and self._stopping
 
     def _save_checkpoint(self) -> None:
-        self.run.tensors = _finite(self.learner.state()) | self._lists
-        self.run.save(self._out)
+        self.state.tensors = _finite(self.learner.state()) | self._lists
+        self.state.save(self._out)
 
 
 def _finite(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     if not all(map(is_finite, tensors.values())):
         raise Diverged("the weights overflowed")
     return tensors
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[Event]:
-    """Ctrl-C or SIGTERM sets the event, and a second Ctrl-C acts at once.
-
-    SIGTERM often comes twice: from a scheduler, and again from torchrun.
-    """
-    stop = Event()
-
-    def defer(*unused: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, handlers[signal.SIGINT])
-
-    handlers = {number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

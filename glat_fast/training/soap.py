@@ -1,88 +1,120 @@
-"""SOAP (Vyas et al., 2024, arXiv 2409.11321): Adam, along the principal axes of the gradients.
+"""SOAP (Vyas et al., 2024, arXiv 2409.11321): Adam, along the principal axes of the gradients."""
 
-The fused Adam still does the update. It is handed a matrix of zeros in place of each weight, with
-the turned gradient, and what it writes there is turned back and added to the weight.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 BLOCK = 512  # a larger matrix is cut up, which bounds the cost for each weight
 DECAY = 0.98  # of the covariances, which take in every second gradient
 REFRESH_STEPS = 32
-EPSILON = 1e-12  # for Adam: along most axes a gradient is far smaller than usual
+EPSILON = 1e-12  # along most axes a gradient is far smaller than usual
+
+_State = dict[str, Tensor]
+
+
+class SOAP(torch.optim.Optimizer):
+    """A group whose `precondition` is false gets plain AdamW.
+
+    As torch's fused optimisers do, it divides by `grad_scale`, and changes no weight if `found_inf`
+    is set. Each side of each block has a covariance, and a basis that follows its eigenvectors.
+    """
+
+    grad_scale: Tensor | float = 1.0
+    found_inf: Tensor | None = None
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        weight_decay: float = 0.0,
+        dtype: torch.dtype = torch.float32,
+        agree: Callable[[Tensor], Tensor] = lambda basis: basis,
+    ) -> None:
+        """`dtype` is that of the products. `agree` gives every rank the first one's tensor."""
+        options = {"lr": lr, "betas": betas, "weight_decay": weight_decay, "precondition": True}
+        super().__init__(params, options)
+        self._dtype, self._agree = dtype, agree
+        for group, weight in self._weights():
+            state = self.state[weight]
+            state |= {"step": weight.new_zeros(()), "exp_avg": torch.zeros_like(weight)}
+            state |= {"exp_avg_sq": torch.zeros_like(weight)}
+            if group["precondition"]:
+                state["soap.steps"] = torch.tensor(0)
+                for n, size in enumerate(size for block in _blocks(weight) for size in block.shape):
+                    state[f"soap.covariance.{n}"] = weight.new_zeros(size, size)
+                    state[f"soap.basis.{n}"] = torch.eye(size, device=weight.device, dtype=dtype)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group, weight in self._weights():
+            grad, state = weight.grad / self.grad_scale, self.state[weight]
+            if not group["precondition"]:
+                self._adam(weight, grad, state, group, 1e-8)
+                continue
+            good = torch.tensor(True) if self.found_inf is None else self.found_inf == 0
+            change, rotated = torch.zeros_like(weight), self._rotated(grad.where(good, 0), state)
+            self._adam(change, rotated, state, group, EPSILON)
+            if group["weight_decay"]:  # Adam has decayed only zeros
+                weight *= 1 - good * (group["lr"] * group["weight_decay"])
+            for to, block, (left, right) in zip(
+                _blocks(weight), _blocks(change), _pairs(state, "basis"), strict=True
+            ):
+                to += left @ block.to(self._dtype) @ right.T
+
+    def _weights(self) -> list[tuple[dict[str, Any], Any]]:
+        return [(group, weight) for group in self.param_groups for weight in group["params"]]
+
+    def _adam(self, weight: Tensor, grad: Tensor, state: _State, group: Any, eps: float) -> None:
+        adamw(
+            [weight], [grad], [state["exp_avg"]], [state["exp_avg_sq"]], [], [state["step"]],
+            fused=True, found_inf=self.found_inf, amsgrad=False, maximize=False, eps=eps,
+            beta1=group["betas"][0], beta2=group["betas"][1], lr=group["lr"],
+            weight_decay=group["weight_decay"],
+        )  # fmt: skip
+
+    def _rotated(self, grad: Tensor, state: _State) -> Tensor:
+        """Overwrites `grad`, once the axes have taken it in."""
+        step, blocks = int(state["soap.steps"].add_(1)), [x.to(self._dtype) for x in _blocks(grad)]
+        if step % 2:
+            for block, sides in zip(blocks, _pairs(state, "covariance"), strict=True):
+                for covariance, side in zip(sides, (block, block.T), strict=True):
+                    covariance.lerp_((side @ side.T).float(), 1 - DECAY)
+        if step % REFRESH_STEPS == 0 or REFRESH_STEPS % step == 0:  # more often at first
+            self._refresh(state)
+        for out, block, (left, right) in zip(
+            _blocks(grad), blocks, _pairs(state, "basis"), strict=True
+        ):
+            out.copy_(left.T @ block @ right)
+        return grad
+
+    def _refresh(self, state: _State) -> None:
+        """Adam's moments move to the new axes, the second as if the old ones were independent."""
+        sides = zip(_pairs(state, "covariance"), _pairs(state, "basis"), strict=True)
+        maps = [[*map(self._power_step, covariances, bases)] for covariances, bases in sides]
+        for key, power in (("exp_avg", 1), ("exp_avg_sq", 2)):
+            for block, (left, right) in zip(_blocks(state[key]), maps, strict=True):
+                block.copy_(left**power @ block.to(self._dtype) @ (right**power).T)
+
+    def _power_step(self, covariance: Tensor, basis: Tensor) -> Tensor:
+        """Updates `basis`, and returns the map from its old axes to the new."""
+        old, size = basis.float(), covariance.trace().clamp(min=1e-30)
+        images = (covariance / size) @ old + 1e-8 * old
+        order = (images * old).sum(0).argsort(descending=True, stable=True)
+        new = self._agree(torch.linalg.qr(images[:, order]).Q.contiguous()).to(basis.dtype)
+        change = new.T @ basis
+        basis.copy_(new)
+        return change
 
 
 def _blocks(matrix: Tensor) -> Iterator[Tensor]:
     return (block for rows in matrix.split(BLOCK) for block in rows.split(BLOCK, 1))
 
 
-class _Axes:
-    """Of one side of a block: orthonormal columns that follow its covariance's eigenvectors."""
-
-    def __init__(self, size: int, device: torch.device, dtype: torch.dtype) -> None:
-        self.covariance = torch.zeros(size, size, device=device)
-        self.basis = torch.eye(size, device=device, dtype=dtype)
-
-    def observe(self, grad: Tensor) -> None:
-        self.covariance.lerp_((grad @ grad.T).float(), 1 - DECAY)
-
-    def refresh(self, agree: Callable[[Tensor], Tensor]) -> Tensor:
-        """One step of the power method. Returns the map from the old axes to the new."""
-        old, size = self.basis.float(), self.covariance.trace().clamp(min=1e-30)
-        images = (self.covariance / size) @ old + 1e-8 * old
-        order = (images * old).sum(0).argsort(descending=True, stable=True)
-        new = agree(torch.linalg.qr(images[:, order]).Q.contiguous()).to(self.basis.dtype)
-        change, self.basis = new.T @ self.basis, new
-        return change
-
-
-class Turned:
-    """One weight matrix. Adam steps on `change`, between `prepare` and `apply`."""
-
-    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
-        """`dtype` is that of the products."""
-        self._weight, self._dtype, self.change = weight, dtype, torch.zeros_like(weight)
-        self.change.grad = self._turned = torch.zeros_like(weight)
-        self._steps = torch.tensor(0)
-        self._axes = [
-            [_Axes(size, weight.device, dtype) for size in block.shape] for block in _blocks(weight)
-        ]
-
-    def prepare(
-        self, grad: Tensor, moments: dict[str, Tensor], agree: Callable[[Tensor], Tensor]
-    ) -> None:
-        """`grad` is finite and has no scale. `agree` gives every rank the first one's tensor."""
-        step = int(self._steps.add_(1))
-        blocks = [block.to(self._dtype) for block in _blocks(grad)]
-        if step % 2:
-            for block, (left, right) in zip(blocks, self._axes, strict=True):
-                left.observe(block)
-                right.observe(block.T)
-        if step % REFRESH_STEPS == 0 or REFRESH_STEPS % step == 0:  # more often at first
-            self._refresh(moments, agree)
-        for out, block, (left, right) in zip(
-            _blocks(self._turned), blocks, self._axes, strict=True
-        ):
-            out.copy_(left.basis.T @ block @ right.basis)
-
-    def apply(self) -> None:
-        parts = _blocks(self._weight), _blocks(self.change), self._axes
-        for weight, change, (left, right) in zip(*parts, strict=True):
-            weight += left.basis @ change.to(self._dtype) @ right.basis.T
-        self.change.zero_()
-
-    def _refresh(self, moments: dict[str, Tensor], agree: Callable[[Tensor], Tensor]) -> None:
-        """Adam's moments move to the new axes, the second as if the old ones were independent."""
-        maps = [[side.refresh(agree) for side in sides] for sides in self._axes]
-        for key, power in (("exp_avg", 1), ("exp_avg_sq", 2)) if moments else ():
-            for block, (left, right) in zip(_blocks(moments[key]), maps, strict=True):
-                block.copy_(left**power @ block.to(self._dtype) @ (right**power).T)
-
-    def state(self) -> dict[str, Tensor]:
-        """The tensors themselves, so that a saved state can be copied into them."""
-        sides = [side for sides in self._axes for side in sides]
-        named = {f"{key}.{n}": x for n, side in enumerate(sides) for key, x in vars(side).items()}
-        return named | {"steps": self._steps}
+def _pairs(state: _State, kind: str) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each block, its left side's and its right's."""
+    sides = [value for key, value in state.items() if key.startswith(f"soap.{kind}.")]
+    return zip(sides[::2], sides[1::2], strict=True)

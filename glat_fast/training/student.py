@@ -2,22 +2,25 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from glat_fast import pieces
+from glat_fast import archs
+from glat_fast.archs.config import GLATConfig
 from glat_fast.errors import UserError
-from glat_fast.model.config import GLATConfig
-from glat_fast.model.parts import Parts
-from glat_fast.model.storage import Weights
-from glat_fast.tokenizer import Tokenizer
-from glat_fast.training.text import Text
-from glat_fast.training.tuning import rms
+from glat_fast.model.network import Network
+from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tensors import Weights
+from glat_fast.text import pieces
+from glat_fast.text.tokenizer import Tokenizer
+from glat_fast.training.freezing import rms
+from glat_fast.training.tokenised import Text
 
-STUDENTS = ("glat-ctc", "dag")
 UPSAMPLING = 2.0
+LENGTH_QUANTILE = 0.999  # a few longer sources teach nothing of their length
 SOURCE_REACH = 6
 SOURCE_BIAS = -1.5  # for each token of distance: a frame starts by reading its own source token
 COPY_SHARE = 0.15  # of an embedded token's size, for each new term of the decoder's input
@@ -26,46 +29,43 @@ _DECODER_LAYER = re.compile(r"(decoder\.\w+)\.(\d+)(\..+)")
 _BY_ID = ("embedding", "vocabulary.weight", "vocabulary.bias")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shape:
-    arch: str = "glat-ctc"
-    decoder_layers: int | None = None  # by default half of the teacher's
-    upsampling: float = UPSAMPLING
-    shortlist: int = 0
-
-    def config(self, teacher: GLATConfig) -> GLATConfig:
-        if not teacher.architecture.causal:
-            raise UserError(f"the teacher must be autoregressive (at), not {teacher.arch}")
-        if self.arch not in STUDENTS:
-            raise UserError(f"--arch must be {' or '.join(STUDENTS)}, not {self.arch!r}")
-        layers = self.decoder_layers or math.ceil(teacher.decoder_layers / 2)
-        if layers > teacher.decoder_layers:
-            raise UserError(f"--decoder-layers {layers}: the teacher has {teacher.decoder_layers}")
-        form = replace(teacher.form, source_reach=SOURCE_REACH, output_bias=True, own_blank=True)
-        special = {teacher.start_id, teacher.end_id, *teacher.suppressed}
-        return replace(
-            teacher,
-            arch=self.arch,
-            decoder_layers=layers,
-            upsampling=self.upsampling,
-            shortlist=self.shortlist,
-            copy="projected",
-            form=replace(form, turns=_turns(self.arch, self.upsampling)),
-            suppressed=tuple(sorted(index for index in special if index is not None)),
-        )
+def student_config(teacher: GLATConfig, flags: dict[str, Any]) -> GLATConfig:
+    arch, upsampling = flags.get("arch", "glat-ctc"), flags.get("upsampling", UPSAMPLING)
+    if not teacher.causal:
+        raise UserError(f"the teacher must be autoregressive (at), not {teacher.arch}")
+    if not (archs.named(arch).upsamples and archs.named(arch).glances):
+        raise UserError(f"--arch must upsample and glance, as glat-ctc and dag do, not {arch}")
+    layers = flags.get("decoder_layers", math.ceil(teacher.decoder_layers / 2))
+    if layers > teacher.decoder_layers:
+        raise UserError(f"--decoder-layers {layers}: the teacher has {teacher.decoder_layers}")
+    form = replace(teacher.form, source_reach=SOURCE_REACH, output_bias=True, own_blank=True)
+    special = {teacher.start_id, teacher.end_id, *teacher.suppressed}
+    return replace(
+        teacher,
+        arch=arch,
+        decoder_layers=layers,
+        upsampling=upsampling,
+        shortlist=flags.get("shortlist", 0),
+        copy="projected",
+        form=replace(form, turns=_turns(arch, upsampling)),
+        suppressed=tuple(sorted(index for index in special if index is not None)),
+    )
 
 
-def student(teacher: Parts, shape: Shape, vocab_size: int | None, seed: int, text: Text) -> Parts:
+def student(
+    teacher: StoredModel, config: GLATConfig, vocab_size: int | None, seed: int, text: Text | None
+) -> StoredModel:
     """Its weights are rounded as they will be stored, so that the frozen ones never change."""
-    config = shape.config(teacher.config)
     weights = _chosen_layers(teacher, config.decoder_layers) | _new_weights(teacher, config, seed)
-    parts = Parts(config, weights, teacher.tokenizer)
+    parts = StoredModel(config, weights, teacher.tokenizer)
+    if text is None:
+        return parts.rounded()
     if vocab_size is not None and vocab_size < config.vocab_size:
         parts = _with_fewer_pieces(parts, vocab_size, text)
-    return parts.rounded()
+    return replace(parts, config=_for_lengths(parts, text)).rounded()
 
 
-def stretched(parts: Parts, upsampling: float) -> Parts:
+def stretched(parts: StoredModel, upsampling: float) -> StoredModel:
     """A student with more or fewer frames for each token. What counts frames is rescaled."""
     old, weights = parts.config, dict(parts.weights)
     form = replace(old.form, turns=max(old.form.turns, _turns(old.arch, upsampling)))
@@ -84,10 +84,10 @@ def stretched(parts: Parts, upsampling: float) -> Parts:
 
 
 def _turns(arch: str, upsampling: float) -> int:
-    return 3 if arch == "glat-ctc" and upsampling > 2 else 2
+    return 3 if isinstance(archs.named(arch), archs.CTC) and upsampling > 2 else 2
 
 
-def _chosen_layers(teacher: Parts, count: int) -> Weights:
+def _chosen_layers(teacher: StoredModel, count: int) -> Weights:
     """The teacher's weights, with `count` of its decoder's layers, evenly spread."""
     total, weights = teacher.config.decoder_layers, {}
     chosen = [math.ceil(n * (total - 1) / max(1, count - 1)) for n in range(count)]
@@ -105,9 +105,9 @@ def _chosen_layers(teacher: Parts, count: int) -> Weights:
     return weights
 
 
-def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
+def _new_weights(teacher: StoredModel, config: GLATConfig, seed: int) -> Weights:
     """At first every frame looks like the teacher's first step, and the blank like its end."""
-    net, width = teacher.network().requires_grad_(False), config.width
+    net, width = teacher.network(Network).requires_grad_(False), config.width
     size = COPY_SHARE * net.scale * rms(net.embedding)
     generator = torch.Generator().manual_seed(seed)
     noise = size * torch.randn(width + config.form.turns, width, generator=generator)
@@ -115,7 +115,7 @@ def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
     words = net.projection()
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        own = torch.nn.ModuleDict(config.architecture.extra_weights(config)).state_dict()
+        own = torch.nn.ModuleDict(config.extra_weights()).state_dict()
     return dict(own) | {
         "copier.project.weight": noise[:width] / width**0.5,
         "copier.turns": net.embed(torch.tensor(net.start_id)) + noise[width:],
@@ -128,7 +128,7 @@ def _new_weights(teacher: Parts, config: GLATConfig, seed: int) -> Weights:
     }
 
 
-def _with_fewer_pieces(parts: Parts, size: int, text: Text) -> Parts:
+def _with_fewer_pieces(parts: StoredModel, size: int, text: Text) -> StoredModel:
     """Keeps the pieces that the text uses most. Among equals the first is the commonest."""
     config, tokenizer = parts.config, parts.tokenizer
     assert tokenizer is not None
@@ -151,12 +151,22 @@ def _with_fewer_pieces(parts: Parts, size: int, text: Text) -> Parts:
         end_id=new_id.get(config.end_id),
     )
     rows = {name: parts.weights[name][[*kept, -1]] for name in _BY_ID if name in parts.weights}
-    return Parts(config, parts.weights | rows, pieces.only(tokenizer, kept))
+    return StoredModel(config, parts.weights | rows, pieces.only(tokenizer, kept))
+
+
+def _for_lengths(student: StoredModel, text: Text) -> GLATConfig:
+    """It takes no source longer than those that it learns from, since it would write little."""
+    assert student.tokenizer is not None
+    config, chunks = student.config, text.encoded(student.tokenizer)
+    lengths = np.concatenate([[*map(len, sources)] for sources, _ in chunks])
+    longest = int(np.quantile(lengths, LENGTH_QUANTILE, method="higher"))
+    positions = max(4, config.positions(longest), len(config.prefix) + max(longest, 1) + 1)
+    return replace(config, max_positions=min(config.max_positions, positions))
 
 
 def _uses(tokenizer: Tokenizer, text: Text) -> np.ndarray:
     uses = np.zeros(len(tokenizer), np.int64)
-    for sources, targets in text.chunks():
-        rows = tokenizer.encode(sources) + tokenizer.encode_targets(targets)
+    for sources, targets in text.encoded(tokenizer):
+        rows = sources + targets
         uses += np.bincount([piece for row in rows for piece in row], minlength=len(uses))
     return uses

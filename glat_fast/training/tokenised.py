@@ -13,11 +13,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
+import torch
+
+from glat_fast.archs.config import GLATConfig
 from glat_fast.atomic import atomically, write_atomically
 from glat_fast.errors import UserError
-from glat_fast.model.config import GLATConfig
-from glat_fast.tokenizer import Tokenizer
-from glat_fast.training.text import Text
+from glat_fast.text.parallel import Pair
+from glat_fast.text.reading import LineDigest
+from glat_fast.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,49 @@ ENDS = "ends.int64"  # 0, and then where each of those ends
 _SUMMARY = "corpus.json"
 FILES = IDS, ENDS, _SUMMARY
 _EMPTY, _TOO_LONG, _INFEASIBLE = _FAULTS = "empty", "too long", "infeasible for CTC"
+_LINES_AT_ONCE = 20_000
+
+
+class Text:
+    def __init__(self, parts: Iterable[Iterable[Pair]], files: list[IO[str]]) -> None:
+        self._files, digests, blank = files, (LineDigest(), LineDigest()), True
+        self.sizes: list[int] = []  # the pairs in each part
+        for pairs in map(iter, parts):
+            while chunk := list(itertools.islice(pairs, _LINES_AT_ONCE)):
+                sides = zip(*chunk, strict=True)
+                for lines, file, digest in zip(sides, files, digests, strict=True):
+                    file.write("\n".join(lines) + "\n")
+                    digest.update(lines)
+                    blank = blank and not any(map(str.strip, lines))
+            self.sizes.append(digests[0].lines - sum(self.sizes))
+        if blank:
+            raise UserError("the training files hold only empty lines")
+        self.digest = "".join(digest.text() for digest in digests)
+
+    def lines(self) -> Iterator[str]:
+        """The sources, and then the targets."""
+        return itertools.chain(*map(_lines, self._files))
+
+    def encoded(self, tokenizer: Tokenizer) -> Iterator[tuple[list[list[int]], list[list[int]]]]:
+        """The ids of some sources, and of their targets, at a time."""
+        (sources, targets), threads = map(_lines, self._files), torch.get_num_threads()
+        while chunk := list(itertools.islice(sources, _LINES_AT_ONCE)):
+            translations = list(itertools.islice(targets, len(chunk)))
+            yield tokenizer.encode(chunk, threads), tokenizer.encode_targets(translations, threads)
+
+
+@contextmanager
+def set_aside(*parts: Iterable[Pair]) -> Iterator[Text]:
+    with (
+        TemporaryFile("w+", encoding="utf-8", newline="\n") as sources,
+        TemporaryFile("w+", encoding="utf-8", newline="\n") as targets,
+    ):
+        yield Text(parts, [sources, targets])
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    file.seek(0)
+    return (line[:-1] for line in file)
 
 
 class Made(NamedTuple):
@@ -90,7 +136,7 @@ def fault(source: list[int], target: list[int], config: GLATConfig) -> str | Non
 
 
 def _key(text: Text, tokenizer: Tokenizer, config: GLATConfig) -> str:
-    limits = config.ctc, config.positions(99), config.max_source, config.max_target
+    limits = config.upsamples, config.positions(99), config.max_source, config.max_target
     cuts = text.sizes[:-1] or ""
     return hashlib.sha256(f"{text.digest}{limits}{cuts}".encode() + tokenizer.proto).hexdigest()
 
@@ -111,9 +157,9 @@ def _tokenise(
     written, parts = 0, [0] * len(text.sizes)
     owners = itertools.chain.from_iterable(map(itertools.repeat, itertools.count(), text.sizes))
     ends_file.write(array("q", [0]))
-    for sources, targets in text.chunks():
+    for rows in text.encoded(tokenizer):
         ids, ends = array("i"), array("q")
-        for pair in zip(tokenizer.encode(sources), tokenizer.encode_targets(targets), strict=True):
+        for pair in zip(*rows, strict=True):
             faults[cause := fault(*pair, config)] += 1
             parts[next(owners)] += not cause
             for side in () if cause else pair:
@@ -122,7 +168,7 @@ def _tokenise(
         ids_file.write(ids)
         ends_file.write(ends)
         written += len(ids)
-    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS if config.ctc or f != _INFEASIBLE)
+    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS if config.upsamples or f != _INFEASIBLE)
     if not faults[None]:
         raise UserError(f"no training pair is usable: {reasons}")
     if 0 in parts:

@@ -17,24 +17,26 @@ import typer
 from support.stock_student import StockStudent
 
 from glat_fast import GLAT, hardware
-from glat_fast.model.folder import BUNDLED
-from glat_fast.model.objective import Objective
-from glat_fast.reading import pairs
-from glat_fast.training import shortlist, tokenised
+from glat_fast.archs.objective import Objective
+from glat_fast.store.folder import BUNDLED
+from glat_fast.text.parallel import Files
+from glat_fast.training import defaults, shortlist, tokenised
 from glat_fast.training.corpus import Corpus
+from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.loop import SAMPLED_PIECES
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.settings import Settings
-from glat_fast.training.text import set_aside
-from glat_fast.training.tuning import Tuning
+from glat_fast.training.tokenised import set_aside
 
 
 def main(source: Path, target: Path, model: Path = BUNDLED, steps: int = 12) -> None:
     net, cpu = GLAT.load(model), torch.device("cpu")
     assert net.tokenizer is not None
-    settings, precision = Settings.fresh({}, {}, net.config), hardware.resolve_precision(None, cpu)
-    with tempfile.TemporaryDirectory() as work, set_aside(pairs(source, target, "utf-8")) as text:
+    settings, precision = defaults.fresh({}, net.config), hardware.resolve_precision(None, cpu)
+    with (
+        tempfile.TemporaryDirectory() as work,
+        set_aside(Files(source, target).pairs("utf-8")) as text,
+    ):
         with tokenised.made(text, net.tokenizer, net.config) as ids:
             ids.store(Path(work))
         corpus = Corpus(Path(work), net.config)

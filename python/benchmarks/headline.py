@@ -52,15 +52,16 @@ class Ours:
         import torch
 
         from glat_fast import Translator
-        from glat_fast.model import loading
+        from glat_fast.store import loading
         from glat_fast.training import student
 
         torch.set_num_threads(cores)
         system, cpu = SYSTEMS[name], torch.device("cpu")
         if system.layers:
             frames = loading.read(None).config.upsampling  # as many as the bundled model has
-            shape, text = student.Shape(decoder_layers=system.layers, upsampling=frames), Any
-            parts = student.student(loading.read(TEACHER), shape, None, 1, text)  # type: ignore[arg-type]
+            teacher, shape = loading.read(TEACHER), {"decoder_layers": system.layers}
+            config = student.student_config(teacher.config, shape | {"upsampling": frames})
+            parts = student.student(teacher, config, None, 1, None)
             self._translator = Translator.of(parts, cpu, "int8")
         else:
             self._translator = Translator.load(device=cpu, precision="int8", **system.loading)

@@ -35,7 +35,7 @@ def main(text: Path, model: str | None = None, plain: bool = False, limit: int =
     logging.disable()
     lines = text.read_text("utf-8").split("\n")
     translators = [Translator.load(model, "cpu", "fp32") for _ in range(ROUNDS)]
-    sys.modules["glat_fast.translation.windows"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]
+    sys.modules["glat_fast.inference.engine"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]
     options: dict[str, Any] = {"split": False, "protect": False} if plain else {}
     with tempfile.NamedTemporaryFile("r") as samples:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]

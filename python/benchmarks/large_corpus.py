@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from glat_fast.reading import read_pairs
+from glat_fast.text.parallel import Files
 
 
 def cost(*args: str | Path) -> str:
@@ -29,7 +29,7 @@ def cost(*args: str | Path) -> str:
 
 
 def main(source: Path, target: Path, pairs: Annotated[list[int], typer.Option()]) -> None:
-    sides = read_pairs(source, target, "utf-8")
+    sides = Files(source, target).read("utf-8")
     print(f"| Pairs | A new run | `--resume` | Tokenised, on disk |\n{'|---' * 4}|")
     for count in pairs:
         with TemporaryDirectory() as temporary:

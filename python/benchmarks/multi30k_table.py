@@ -12,7 +12,7 @@ from sacrebleu.metrics import BLEU
 from support.rounds import BATCHES, MODES, SINGLE, Contender, tuned_peer
 
 from glat_fast import Translator
-from glat_fast.reading import read_pairs
+from glat_fast.text.parallel import Files
 
 PEER = "Teacher in CTranslate2"
 ROUNDS, BATCH_REPEATS, EVERY_ALONE = 3, 2, 20
@@ -69,7 +69,7 @@ def measure(data: Path, runs: Path, cores: int) -> dict[str, Any]:
     from support import export, peer
 
     valid, test = (
-        read_pairs(data / f"{s}.en", data / f"{s}.de", "utf-8") for s in ("valid", "test")
+        Files(data / f"{s}.en", data / f"{s}.de").read("utf-8") for s in ("valid", "test")
     )
     texts = {BATCHES: test[0] * BATCH_REPEATS, SINGLE: test[0][::EVERY_ALONE]}
     export.to_ctranslate2(runs / "at", runs / "ctranslate2")

@@ -17,7 +17,7 @@ from sacrebleu import corpus_bleu
 
 from glat_fast import Translator
 from glat_fast.bench.measure import Work, median_seconds
-from glat_fast.reading import read_pairs
+from glat_fast.text.parallel import Files
 
 COMMON = "--copy uniform --no-share-dropout --threads 1"
 FLAGS = {
@@ -40,7 +40,7 @@ def train(data: Path, out: Path, flags: str, steps: int) -> None:
 
 def main(data: Path, runs: Path, steps: int = 2400, seconds: float = 30) -> None:
     valid, test = (
-        read_pairs(data / f"{s}.en", data / f"{s}.de", "utf-8") for s in ("valid", "test")
+        Files(data / f"{s}.en", data / f"{s}.de").read("utf-8") for s in ("valid", "test")
     )
     scores, work = {}, dict[str, Work]()
     for name, flags in FLAGS.items():

@@ -32,10 +32,10 @@ class Ours:
 def main(data: Path, cores: int = len(os.sched_getaffinity(0)), rounds: int = 3) -> None:
     from support import export, peer
 
-    from glat_fast.reading import read_pairs
-    from glat_fast.tokenizer import Tokenizer
+    from glat_fast.text.parallel import Files
+    from glat_fast.text.tokenizer import Tokenizer
 
-    sources, references = read_pairs(data / "test.en", data / "test.de", "utf-8")
+    sources, references = Files(data / "test.en", data / "test.de").read("utf-8")
     text = [f"--{a}={next(data.glob(f'train.{b}*'))}" for a, b in (("src", "en"), ("tgt", "de"))]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)

@@ -26,16 +26,16 @@ from triton.runtime.jit import JITFunction
 
 import glat_fast
 from glat_fast import ops
-from glat_fast.ops._common import backends
+from glat_fast.ops import backends
 from glat_fast.ops._common.triton import SEQUENCE_BLOCKS
-from glat_fast.ops._network.add_norm import add_norm
-from glat_fast.ops._network.attention import attention
-from glat_fast.ops._network.attention.layout import Spans
-from glat_fast.ops._network.attention.step import Keys, step_attention
-from glat_fast.ops._network.feed_forward import feed_forward
-from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
 from glat_fast.ops.dag_decode.reference import METHODS
 from glat_fast.ops.linear_tree_accept import accept
+from glat_fast.ops.nn.add_norm import add_norm
+from glat_fast.ops.nn.attention import attention
+from glat_fast.ops.nn.attention.layout import Spans
+from glat_fast.ops.nn.attention.step import Keys, step_attention
+from glat_fast.ops.nn.feed_forward import feed_forward
+from glat_fast.ops.nn.feed_forward.activations import ACTIVATIONS
 
 SHARED_LIMIT = 99 * 1024
 MATRIX_KERNELS = (

@@ -19,7 +19,7 @@ import torch
 import typer
 from sacrebleu import corpus_bleu
 
-from glat_fast.reading import read_pairs
+from glat_fast.text.parallel import Files
 
 PROMPT, PEER_ROWS = "translate English to German: ", 512
 Translate = Callable[[list[str]], list[str]]
@@ -77,7 +77,7 @@ def main(
     repeats: Annotated[int, typer.Option(help="Of the text, in the timed job.")] = 30,
     every: Annotated[int, typer.Option(help="Use only every Nth line.")] = 1,
 ) -> None:
-    lines, references = (side[::every] for side in read_pairs(source, reference, "utf-8"))
+    lines, references = (side[::every] for side in Files(source, reference).read("utf-8"))
     words = repeats * sum(len(line.split()) for line in lines)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)

@@ -18,10 +18,10 @@ import typer
 import glat_fast
 from glat_fast import ops
 from glat_fast.bench.measure import median_seconds
-from glat_fast.ops._network.add_norm import add_norm
-from glat_fast.ops._network.attention import attention
-from glat_fast.ops._network.attention.layout import Spans
-from glat_fast.ops._network.attention.step import Keys, step_attention
+from glat_fast.ops.nn.add_norm import add_norm
+from glat_fast.ops.nn.attention import attention
+from glat_fast.ops.nn.attention.layout import Spans
+from glat_fast.ops.nn.attention.step import Keys, step_attention
 
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
     "_network.attention.triton": {"TILE": (32, 64, 128), "num_warps": (2, 4, 8)},

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from glat_fast.model import folder, loading, pairing
+from glat_fast.store import folder, loading, pairing
 
 
 def main(teacher: str, student: Path) -> None:

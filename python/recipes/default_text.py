@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from glat_fast.reading import pairs
+from glat_fast.text.parallel import Files
 
 Pair = tuple[str, str]
 
@@ -25,7 +25,7 @@ _DANGLING = {"a", "an", "the", "of", "to", "in", "on", "for", "and", "that", "wi
 _NAME = re.compile(r"(?<![\w'’-])[A-Z][\w]+(?: [A-Z]\w+)*(?![\w'’-])")
 
 
-def with_stand_ins(pair: Pair, rng: random.Random) -> Pair | None:
+def with_placeholders(pair: Pair, rng: random.Random) -> Pair | None:
     """Names that the teacher copied become X1, X2 and so on, or are enclosed by two, as by tags."""
     source, target = pair
     theirs = _NAME.findall(target)
@@ -71,12 +71,17 @@ def main(
     seed: int = 0,
 ) -> None:
     rng = random.Random(seed)
-    news = [pair for pair in pairs(news_source, news_target, "utf-8") if UNKNOWN not in pair[1]]
-    changed = [new for pair in news if (new := with_stand_ins(pair, rng))]
+    news = [
+        pair for pair in Files(news_source, news_target).pairs("utf-8") if UNKNOWN not in pair[1]
+    ]
+    changed = [new for pair in news if (new := with_placeholders(pair, rng))]
     news += rng.sample(changed, min(len(changed), round(WITH_STAND_INS * len(news))))
     out.mkdir(parents=True, exist_ok=True)
     write(news, out / "news")
-    write(rng.sample([*pairs(tatoeba_source, tatoeba_target, "utf-8")], everyday), out / "everyday")
+    write(
+        rng.sample([*Files(tatoeba_source, tatoeba_target).pairs("utf-8")], everyday),
+        out / "everyday",
+    )
     short = fragments([source for source, _ in news], rng)
     (out / "fragments.en").write_text("".join(f"{line}\n" for line in short), "utf-8")
 

@@ -20,9 +20,9 @@ import typer
 from torch import Tensor
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
-from glat_fast.batching import padded
 from glat_fast.hardware import resolve_device
-from glat_fast.ops._network.attention.step import Keys, step_attention
+from glat_fast.model.packing import padded
+from glat_fast.ops.nn.attention.step import Keys, step_attention
 
 PROMPT_TOKENS, TOKENS = 12, 128
 LEAST_PROBABILITY = 3e-4  # of a token that may be drawn

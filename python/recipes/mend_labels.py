@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from default_text import Pair, with_stand_ins, write
+from default_text import Pair, with_placeholders, write
 
-from glat_fast.reading import pairs
+from glat_fast.text.parallel import Files
 
 _LOST = re.compile(
     r"(?<![\w'’])(?:(nder[nu]|rzt|rger|rmel|gypt|gäis|hnlich|lte[rs]|thiop|ngst|quival|quator"
@@ -35,12 +35,12 @@ def main(
     source: Path,
     target: Path,
     stem: Path,
-    stand_ins: Annotated[float, typer.Option(help="The share of pairs to try them in.")] = 0.06,
+    placeholders: Annotated[float, typer.Option(help="The share of pairs to try them in.")] = 0.06,
     seed: int = 0,
 ) -> None:
-    rng, given = random.Random(seed), list(pairs(source, target, "utf-8"))
+    rng, given = random.Random(seed), list(Files(source, target).pairs("utf-8"))
     kept = [new for pair in given if (new := mended(pair))]
-    write([(rng.random() < stand_ins and with_stand_ins(p, rng)) or p for p in kept], stem)
+    write([(rng.random() < placeholders and with_placeholders(p, rng)) or p for p in kept], stem)
     print(f"{len(kept):,} of {len(given):,} pairs")
 
 

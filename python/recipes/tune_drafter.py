@@ -15,12 +15,10 @@ import typer
 from torch import Tensor
 
 from glat_fast import Translator, ops
-from glat_fast.batching import padded
-from glat_fast.model.archs import rounds
-from glat_fast.model.drafter import Drafter
-from glat_fast.model.packing import PAD
+from glat_fast.archs.autoregressive import greedy
+from glat_fast.inference.drafter import TOKENS_PER_PASS, Drafter
+from glat_fast.model.packing import PAD, padded
 from glat_fast.ops.ctc_draft import reference
-from glat_fast.translation.draft_sizes import TOKENS_PER_PASS
 
 BATCH_LINES, TUNED_SIZE = 50, 10
 OF_THE_OP = {
@@ -31,7 +29,7 @@ OF_THE_OP = {
 }
 OF_THE_MODEL = {"TEMPERATURE": (1.0, 1.5, 2.0, 2.5), "LM_WEIGHT": (0.2, 0.35, 0.5)}
 
-Batch = tuple[rounds.Lattice, Tensor]  # with the teacher's tokens
+Batch = tuple[greedy.Lattice, Tensor]  # with the teacher's tokens
 
 
 def passes(batch: Batch, size: int, **options: Any) -> int:
@@ -71,7 +69,7 @@ def main(source: Path, every: int = 1, model: str | None = None) -> None:
             return tokens / sum(passes(batch, size, **options, **fixed) for batch in batches)
 
     best = {name: getattr(reference, name) for name in OF_THE_OP}
-    best |= {name: getattr(rounds, name) for name in OF_THE_MODEL}
+    best |= {name: getattr(greedy, name) for name in OF_THE_MODEL}
     for name, choices in (OF_THE_MODEL | OF_THE_OP).items():
         scores = {value: per_pass(best | {name: value}) for value in choices}
         best[name] = max(scores, key=scores.__getitem__)

@@ -9,7 +9,7 @@ import torch
 import toy
 
 from glat_fast import cli
-from glat_fast.model.config import PRESETS
+from glat_fast.archs.config import PRESETS
 
 # Small enough that a step takes milliseconds.
 MICRO = replace(

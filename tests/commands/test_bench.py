@@ -24,7 +24,7 @@ def test_every_op_agrees_with_its_peers(glat, precision):
         glat("bench", *QUICK, "--json", "--device", "cpu", "--precision", precision).out
     )
     assert report["machine"]["precision"] == precision and "torch" in report["machine"]["versions"]
-    assert [result["op"] for result in report["results"]] == ops._NAMES
+    assert [result["op"] for result in report["results"]] == ops.NAMES
     for result in report["results"]:
         entries = result["entries"]
         assert [entry["name"] for entry in entries if entry["ours"]] == ["native", "reference"]

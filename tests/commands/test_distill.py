@@ -6,7 +6,8 @@ import torch
 import toy
 
 from glat_fast import Translator
-from glat_fast.translation import hub, windows
+from glat_fast.inference import engine
+from glat_fast.inference.jobs import transformers_engine
 
 ENGLISH = [*toy.pairs(20, seed=3)[0], "", "one"]
 WORDS = ["<pad>", "</s>", "<unk>", "say", "shout", *toy.ENGLISH]
@@ -15,8 +16,7 @@ WORDS = ["<pad>", "</s>", "<unk>", "say", "shout", *toy.ENGLISH]
 @pytest.fixture
 def distill(tmp_path, monkeypatch):
     """The arguments of a job of three windows, but for its teacher."""
-    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 8)
-    monkeypatch.setattr(hub, "CPU_WINDOW_LINES", 8)
+    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 8)
     files = "--src", toy.write(tmp_path / "in", ENGLISH), "--output", tmp_path / "out"
     return "distill", *files, "--device", "cpu", "--precision", "fp32", "--teacher"
 
@@ -74,6 +74,8 @@ def test_our_teacher_resumes(glat, distill, models, tmp_path, monkeypatch, arch,
 
 def test_a_hugging_face_teacher(glat, distill, t5, tmp_path):
     (folder, greedy), seen = t5, []
+    assert "--engine transformers may run it" in glat.refused(*distill, folder)
+    distill = "distill", "--engine=transformers", *distill[1:]
     for prefix, flags in (("say", ()), ("shout", ("--prefix", "shout"))):
         glat(*distill, folder, "--beam", 1, "--batch-tokens", 1, "--no-protect", *flags)
         assert lines(tmp_path) == [greedy(prefix, line) for line in ENGLISH]
@@ -86,7 +88,9 @@ def test_a_hugging_face_teacher(glat, distill, t5, tmp_path):
 def test_a_teacher_that_cannot_be_used(glat, distill, t5, tmp_path, monkeypatch):
     assert "no config.json" in glat.refused(*distill, tmp_path)
     assert "no model folder" in glat.refused(*distill, tmp_path / "missing")
+    distill = "distill", "--engine=transformers", *distill[1:]
+    assert "no drafts" in glat.refused(*distill, t5[0], "--draft", 3)
     assert "int8" in glat.refused(*distill, t5[0], "--precision", "int8")
-    monkeypatch.setattr(hub, "find_spec", lambda name: None)
+    monkeypatch.setattr(transformers_engine, "find_spec", lambda name: None)
     assert "glat-fast[hub]" in glat.refused(*distill, t5[0])
     assert not (tmp_path / "out").exists()

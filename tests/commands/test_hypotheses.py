@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.model.archs import autoregressive
+from glat_fast.archs import autoregressive
 
 ENGLISH, GERMAN = toy.pairs(30, seed=5)
 AS_IT_IS = {"split": False, "protect": False}
@@ -101,7 +101,7 @@ def test_a_reranker_picks_from_the_beam(models):
 
 def test_lm_makes_the_beam_the_default_and_leaves_the_weights(ranked, model, tmp_path):
     with_lm, without = (Translator.load(path, "cpu", "fp32") for path in (ranked, model))
-    ranking = with_lm.model.ranking
+    ranking = with_lm.model.fusion
     assert (ranked / "model.safetensors").read_bytes() == (model / "model.safetensors").read_bytes()
     assert with_lm.hypotheses(ENGLISH, beam=1) == without.hypotheses(ENGLISH)
     ((text, score),), ((_, paths),) = (

@@ -6,13 +6,16 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import toy
 
-from glat_fast import Translator, reading
-from glat_fast.translation import output, windows
+from glat_fast import Translator
+from glat_fast.inference import engine
+from glat_fast.inference.jobs import output
+from glat_fast.text import reading
 
 ENGLISH = toy.pairs(50, seed=3)[0]
 
@@ -25,7 +28,7 @@ def german(model):
 @pytest.fixture
 def job(model, tmp_path, monkeypatch):
     """The arguments of a job of five windows, but for its output."""
-    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 10)
+    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 10)
     source = toy.write(tmp_path / "in", ENGLISH)
     return "translate", "--model", model, "--device", "cpu", "--input", source, "--output"
 
@@ -138,7 +141,7 @@ def test_an_empty_input_gives_a_whole_archive(glat, model, tmp_path):
 
 
 def test_progress_gives_the_rate_and_the_time_left(glat, job, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules["glat_fast.cli.job"], "LOG_SECONDS", 0)
+    monkeypatch.setattr(import_module("glat_fast.inference.jobs.job"), "LOG_SECONDS", 0)
     first = glat(*job, tmp_path / "out").err.splitlines()[0]
     assert first.startswith("10 of 50 lines, ") and "a second" in first and first.endswith(" left")
 

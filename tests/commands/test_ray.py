@@ -17,8 +17,12 @@ ENGLISH = toy.pairs(300, seed=7)[0]
 
 
 @pytest.fixture(scope="module")
-def translator(model):
+def translator(model, tmp_path_factory):
+    """Unless a file in its home describes the cluster, Ray probes clouds' metadata addresses."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_worker_niceness", "0")  # else other tests starve its workers
         small = {"num_cpus": 3, "num_gpus": 0, "object_store_memory": 200 << 20}

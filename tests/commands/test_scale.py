@@ -1,13 +1,12 @@
 """Several ranks, the mapped corpus, and resuming after a kill."""
 
 import csv
+import itertools
 import os
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,10 +14,9 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
-from glat_fast.batching import batches
-from glat_fast.training import corpus, crowding, loop, ranks, tokenised
-from glat_fast.training.best import BestModel
+from glat_fast.training import corpus, loop, ranks, tokenised
 from glat_fast.training.checkpoint import Checkpoint
+from glat_fast.training.validation import BestModel
 
 
 def metrics(folder):
@@ -60,21 +58,6 @@ def test_under_torchrun_the_text_is_tokenised_on_every_core(monkeypatch):
         with ranks.joined("cpu", asked) as joined:
             assert joined.prepare(torch.get_num_threads) == wanted
             assert torch.get_num_threads() == before
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it is for GNU OpenMP")
-def test_idle_threads_are_parked_only_while_the_cores_are_crowded(monkeypatch):
-    others, teams = [0, 1, 0, 1, 1, 1, 0, 0, 0], []
-    uses = (crowding._Use(n, n, n + sum(others[:n])) for n in range(len(others) + 1))
-    monkeypatch.setattr(crowding._Use, "now", lambda cores: next(uses))
-    before = threading.active_count()
-
-    def wait(seconds):
-        teams.append(threading.active_count() - before)
-        return len(teams) > len(others)
-
-    crowding._watch(2, {0, 1}, SimpleNamespace(wait=wait))
-    assert teams == [0, 0, 0, 0, 0, 1, 1, 1, 0, 0]
 
 
 class Killed(BaseException):
@@ -146,7 +129,10 @@ def test_the_text_is_tokenised_once(glat, data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("budget", [1, 30, 500])
-def test_batches_are_cut_as_in_translation(budget):
-    costs = np.sort(np.random.default_rng(0).integers(2, 40, 300)).astype(np.int16)
-    wanted = [batch[0] for batch in batches(range(300), costs.tolist(), budget)]
-    assert corpus._bounds(costs, budget) == [*wanted, 300]
+def test_batches_are_as_large_as_the_budget_allows(budget):
+    costs = np.sort(np.random.default_rng(0).integers(1, 60, 500))
+    bounds = corpus.batch_bounds(costs, budget)
+    assert (bounds[0], bounds[-1]) == (0, len(costs))
+    for first, end in itertools.pairwise(bounds):
+        assert end == first + 1 or (end - first) * costs[end - 1] <= budget
+        assert end == len(costs) or (end + 1 - first) * costs[end] > budget

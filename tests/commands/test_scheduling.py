@@ -9,17 +9,15 @@ import toy
 from host_queue import HostQueue
 
 from glat_fast import GLAT, Translator
-from glat_fast.documents.handling import Handling
-from glat_fast.model.archs.length import LengthFirst
-from glat_fast.model.drafter import Drafter
-from glat_fast.model.search import Search
-from glat_fast.translation import graphs
-from glat_fast.translation.cuda import queue_of
-from glat_fast.translation.graphs import GraphRunner
-from glat_fast.translation.greedy import GreedyRunner
-from glat_fast.translation.runners import Runner
-from glat_fast.translation.schedule import local_engine, translations
-from glat_fast.translation.windows import windows
+from glat_fast.archs.length import LengthFirst
+from glat_fast.archs.search import Search
+from glat_fast.inference import graphs
+from glat_fast.inference.cuda import queue_of
+from glat_fast.inference.drafter import Drafter
+from glat_fast.inference.engine import local_engine, translations, windows
+from glat_fast.inference.graphs import GraphRunner
+from glat_fast.inference.runners import GreedyRunner, Runner
+from glat_fast.text.options import TextOptions
 
 ARCHS = ["glat-ctc", "glat"]
 ENGLISH = [" ".join([line] * (1 + i % 3)) for i, line in enumerate(toy.pairs(200, seed=4)[0])]
@@ -33,7 +31,7 @@ def graphed(folder, beam=1):
 
 
 def runner_of(translator, **search):
-    return translator.engine(Search(**search), None, Handling())._runner
+    return translator.engine(Search(**search), None, TextOptions())._runner
 
 
 def rows(tokens, lengths, *rest):
@@ -170,7 +168,7 @@ def test_out_of_memory_on_one_sentence_is_an_error(model, monkeypatch):
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
     engines = [
-        local_engine(graphed(model)[0].engine(Search(), None, Handling())) for _ in range(count)
+        local_engine(graphed(model)[0].engine(Search(), None, TextOptions())) for _ in range(count)
     ]
     read, output = [], []
 

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 import toy
+from sacrebleu.metrics import BLEU
 from safetensors.torch import load_file
 
 from glat_fast import GLAT, Translator
-from glat_fast.reading import read_pairs
-from glat_fast.training import best, loop
+from glat_fast.text.parallel import Files
+from glat_fast.training import defaults, loop
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.learner import Learner
-from glat_fast.training.settings import Settings
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ def test_a_failed_save_leaves_the_last_one(glat, data, out, monkeypatch):
 
 def test_the_best_model_is_kept(glat, data, out, monkeypatch):
     scores = iter([10, 30, 0, 20, 0])  # each 0 is an average's
-    monkeypatch.setattr(best.BLEU, "corpus_score", lambda *_: SimpleNamespace(score=next(scores)))
+    monkeypatch.setattr(BLEU, "corpus_score", lambda *_: SimpleNamespace(score=next(scores)))
     args, seen = (*data.train, *data.valid, "--out", out), []
     for steps, flags in ((2, ()), (4, ("--resume",)), (6, ("--resume",))):
         result = glat(*args, "--steps", steps, *flags)
@@ -188,8 +188,8 @@ def test_extra_blank_lines_at_the_end_are_ignored(tmp_path):
         toy.write(tmp_path / "a", ["x", ""]),
         toy.write(tmp_path / "b", ["y", "", " ", ""]),
     )
-    assert read_pairs(short, long, "utf-8") == (["x", ""], ["y", ""])
-    assert read_pairs(long, short, "utf-8") == (["y", ""], ["x", ""])
+    assert Files(short, long).read("utf-8") == (["x", ""], ["y", ""])
+    assert Files(long, short).read("utf-8") == (["y", ""], ["x", ""])
 
 
 @pytest.mark.parametrize(
@@ -263,10 +263,10 @@ def test_a_folder_in_use_loses_nothing(glat, data, out, tmp_path):
     ],
 )
 def test_schedules(schedule, rates):
-    settings = Settings.fresh({"preset": "base", "schedule": schedule, "steps": 100_000}, {})
+    settings = defaults.fresh({"preset": "base", "schedule": schedule, "steps": 100_000})
     got = {step: settings.learning_rate(step, settings.fraction_done(step, 0)) for step in rates}
     assert got == pytest.approx(rates)
-    assert [settings.glance_ratio(done) for done in (0, 0.5, 1)] == pytest.approx([0.5, 0.4, 0.3])
+    assert [settings.linear_ratio(done) for done in (0, 0.5, 1)] == pytest.approx([0.5, 0.4, 0.3])
 
 
 def test_each_variant_changes_the_run(glat, data, tmp_path):

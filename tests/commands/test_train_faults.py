@@ -11,7 +11,7 @@ import torch
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.training import place
+from glat_fast.training import start
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.learner import Learner
 
@@ -77,7 +77,7 @@ def test_a_second_job_is_refused(glat, data, model, tmp_path, monkeypatch):
 
 
 def test_the_lock_is_taken_before_any_file_is_there(glat, data, tmp_path):
-    with place.held(tmp_path / "a/b"):
+    with start.locked(tmp_path / "a/b"):
         assert "another job" in glat.refused(*data.train, "--out", tmp_path / "a/b")
     assert not any(tmp_path.iterdir())
 

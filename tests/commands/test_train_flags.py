@@ -14,12 +14,12 @@ import toy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from glat_fast import GLAT
-from glat_fast.batching import padded
-from glat_fast.parallel import Files
-from glat_fast.training.best import BestModel
+from glat_fast.model.packing import padded
+from glat_fast.text.parallel import Files
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.corpus import Corpus
-from glat_fast.training.settings import Settings
+from glat_fast.training.run import Run
+from glat_fast.training.validation import BestModel
 
 QUICK = "--steps=3", "--device=cpu", "--precision=fp32"
 
@@ -38,9 +38,9 @@ def tabbed(path, sources, targets):
 
 
 def test_every_setting_has_a_flag(glat):
-    derived = {"relative_rates", "compact", "glance_start", "glance_end"}
+    derived = {"relative_rates", "compact"}
     flags = set(re.findall(r"--([\w-]+)", glat("train", "--help").out))
-    assert {field.name.replace("_", "-") for field in fields(Settings)} - flags == {
+    assert {field.name.replace("_", "-") for field in fields(Run)} - flags == {
         name.replace("_", "-") for name in derived
     }
 
@@ -141,7 +141,7 @@ def test_a_weight_is_how_often_an_epoch_has_a_pair(glat, data, tmp_path):
         glat(*data.train, *more, *flags, *QUICK)
     assert weights(tmp_path / "even") != weights(tmp_path / "out")
     run, epochs = Checkpoint.load(tmp_path / "out"), [Counter(), Counter()]
-    parts = list(zip(run.position.parts, run.settings.weight, strict=True))
+    parts = list(zip(run.position.parts, run.run.weight, strict=True))
     for epoch, _, pairs in Corpus(tmp_path / "out/resume", run.config).stream(99, 1, 0, 0, parts):
         if epoch == 2:
             break
@@ -213,7 +213,7 @@ def test_tensorboard(glat, data, tmp_path, monkeypatch):
 
 
 def test_the_bundled_model_is_called_default(glat, data, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("glat_fast.model.folder.BUNDLED", model)
+    monkeypatch.setattr("glat_fast.store.folder.BUNDLED", model)
     monkeypatch.chdir(tmp_path)
     glat("train", "--init=default", "--src", data.src, "--tgt", data.tgt, "--steps=0", "--out=out")
     assert weights(tmp_path / "out") == weights(model)
@@ -231,7 +231,7 @@ def test_a_language_model_is_carried_over_and_tuned_again(
     glat("train", "--init", tmp_path / "a", *text, "--out", tmp_path / "b")
     assert len({path.read_bytes() for path in tmp_path.glob("[ab]/lm.safetensors")}) == 1
     monkeypatch.setattr(
-        "glat_fast.training.ranking.tuned",
+        "glat_fast.training.lm.tuned",
         lambda parts, start, *_: type(start)(start.lm, 0.25, 1.0, beam),
     )
     glat("train", "--init", tmp_path / "b", *text, *data.valid, "--out", tmp_path / "c")

@@ -9,7 +9,7 @@ import toy
 from harness import python
 
 from glat_fast import ops
-from glat_fast.reading import MAX_LINE_BYTES
+from glat_fast.text.reading import MAX_LINE_BYTES
 
 ENGLISH, GERMAN = "one two\nfive three six\n", "eins zwei\nfünf drei sechs\n"
 AS_IT_IS = "--no-split", "--no-protect"
@@ -140,4 +140,4 @@ def test_evaluate_agrees_with_sacrebleu(glat, translate, model, data, tmp_path):
 def test_info_names_each_backend(glat):
     rows = dict(line.split(maxsplit=1) for line in glat("info").out.splitlines())
     assert {"torch", "triton", "isa"} <= rows.keys()
-    assert all(rows[op].startswith("native on cpu") for op in ops._NAMES)
+    assert all(rows[op].startswith("native on cpu") for op in ops.NAMES)

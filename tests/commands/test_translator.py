@@ -9,8 +9,8 @@ import toy
 from harness import python
 
 from glat_fast import GLAT, Translator
-from glat_fast.tokenizer import Tokenizer
-from glat_fast.translation.splitting import split_line
+from glat_fast.inference.codec import split_line
+from glat_fast.text.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "int8"])

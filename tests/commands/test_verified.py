@@ -7,18 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import families
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.model import folder, loading
-from glat_fast.model.drafter import Drafter
-from glat_fast.translation import output, windows
-from glat_fast.translation.draft_sizes import DraftSizes
-from glat_fast.translation.protocols import Translated
+from glat_fast.inference import engine
+from glat_fast.inference.drafter import Drafter, DraftSizes
+from glat_fast.inference.jobs import output
+from glat_fast.store import folder, loading
 
 STORED = Path(__file__).parents[1] / "stored"
 ENGLISH, GERMAN = toy.pairs(60, seed=2)
@@ -149,7 +147,7 @@ def stopping(monkeypatch):
         write(self, lines)
         raise OSError("the power failed")
 
-    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 1)
+    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 1)
     monkeypatch.setattr(output.Resumable, "write", failing)
 
 
@@ -244,7 +242,7 @@ def test_the_engine_drafts_only_while_that_pays(bundled, both):
     assert sizes.for_batch(1, 25)(1) >= 7
     assert sizes.for_batch(64, 25) is sizes.for_batch(1, 400) is None
     assert sizes_of(Translator.load(both, "cpu")).for_batch(1, 5) is None  # too small to gain
-    missed, hit = (Translated(None, np.array([29]), passes=np.array([n])) for n in (30, 9))
+    missed, hit = 1.0, 3.3
     for _ in range(300):
         if size := sizes.for_batch(1, 25):
             sizes.observe(size(1), missed)

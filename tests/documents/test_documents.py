@@ -1,4 +1,4 @@
-"""The package alone, around stand-in models: a faithful one, and a hostile one."""
+"""The package alone, around placeholder models: a faithful one, and a hostile one."""
 
 import json
 import random
@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 from harness import python
 
-from glat_fast.documents.handling import AS_IT_IS, Handling
-from glat_fast.documents.numbers import value
-from glat_fast.documents.segments import Segmenter
+from glat_fast.text.numbers import value
+from glat_fast.text.options import AS_IT_IS, TextOptions
+from glat_fast.text.segments import Segmenter
 
 
 class Speller:
@@ -28,12 +28,12 @@ class Speller:
 
 
 def through(model, lines, **handling):
-    segments = Segmenter(Handling(**handling), None, Speller()).segment(lines)
+    segments = Segmenter(TextOptions(**handling), None, Speller()).segment(lines)
     return segments.finish([model(sentence) for sentence in segments.sentences])
 
 
 def shown(line, **handling):
-    return Segmenter(Handling(**handling), None, Speller()).segment([line]).sentences
+    return Segmenter(TextOptions(**handling), None, Speller()).segment([line]).sentences
 
 
 def faithful(sentence):
@@ -224,7 +224,7 @@ def test_a_mistake_names_its_cause(line, handling, cause):
 
 
 def test_it_knows_nothing_of_torch():
-    code = "import sys, glat_fast.documents.segments; print('torch' in sys.modules)"
+    code = "import sys, glat_fast.text.segments; print('torch' in sys.modules)"
     assert python("-c", code).stdout == "False\n"
 
 
@@ -238,7 +238,7 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
     ]
     lines = [start + line.rstrip() for line in lines for start in ("", "The ")]
-    plain = Segmenter(Handling(), None, Speller())._plain
+    plain = Segmenter(TextOptions(), None, Speller())._plain
     assert 2000 < len(plain.others(lines)) < len(lines) - 2000
 
     def model(sentence):

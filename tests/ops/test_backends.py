@@ -9,7 +9,7 @@ from harness import python
 
 import glat_fast
 from glat_fast import _C, ops
-from glat_fast.ops._common import backends
+from glat_fast.ops import backends
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -6,7 +6,7 @@ from oracles import bigram_loss_by_every_path, lattice
 
 import glat_fast
 from glat_fast import ops
-from glat_fast.batching import padded
+from glat_fast.model.packing import padded
 from glat_fast.ops._common import frames
 
 

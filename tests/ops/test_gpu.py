@@ -9,9 +9,9 @@ from harness import FLOATS, assert_near
 
 import glat_fast
 from glat_fast import GLAT, GLATConfig, ops
-from glat_fast.model.config import ARCHS
-from glat_fast.model.objective import Objective
-from glat_fast.ops._common.backends import CUDA_OPS, cuda_problem
+from glat_fast.archs import BUILT_IN as ARCHS
+from glat_fast.archs.objective import Objective
+from glat_fast.ops.backends import CUDA_OPS, cuda_problem
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.ranks import Ranks
 

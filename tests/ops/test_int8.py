@@ -5,11 +5,11 @@ from harness import assert_near, ids
 
 import glat_fast
 from glat_fast import _C
-from glat_fast.ops._network import int8 as _int8
-from glat_fast.ops._network.feed_forward.activations import ACTIVATIONS
-from glat_fast.ops._network.int8 import reference
-from glat_fast.ops._network.int8.layout import Shortlist
-from glat_fast.ops._network.int8.packing import pack, pack_words
+from glat_fast.ops.nn import int8 as _int8
+from glat_fast.ops.nn.feed_forward.activations import ACTIVATIONS
+from glat_fast.ops.nn.int8 import reference
+from glat_fast.ops.nn.int8.layout import Shortlist
+from glat_fast.ops.nn.int8.packing import pack, pack_words
 
 # Rows, inputs and outputs: ragged tiles, a block that threads share, and many blocks.
 SHAPES = [(1, 2, 1), (5, 30, 17), (13, 123, 100), (61, 256, 507), (700, 64, 80)]
@@ -174,13 +174,13 @@ def test_a_sentence_sees_the_common_words_and_its_own_once(int8, slots):
     common, candidates = torch.randperm(2000)[:250], torch.randint(-500, 2000, (9, slots))
     shortlist = Shortlist(common, candidates, torch.randint(-2, 9, (6, 5)), offsets)
     best = _int8.argmax(hidden, words, shortlist)
-    log_probs, leaders = _int8.topk(hidden, words, 5, shortlist)
+    log_probs, topk = _int8.topk(hidden, words, 5, shortlist)
     for pieces, begin, end in zip(shortlist.source, offsets, offsets[1:], strict=False):
         own = candidates[pieces[pieces >= 0]]
         allowed = torch.cat([common, own[own >= 0]]).unique()
         truth = reference.scores(hidden[begin:end], words)[:, allowed].log_softmax(1).topk(5)
         assert torch.equal(best[begin:end], allowed[truth.indices[:, 0]])
-        assert torch.equal(leaders[begin:end], allowed[truth.indices])
+        assert torch.equal(topk[begin:end], allowed[truth.indices])
         assert_near(log_probs[begin:end], truth.values)
 
 
@@ -191,8 +191,8 @@ def test_topk_ranks_the_words_that_are_not_banned(int8, frames, width, vocab, k)
     bias[::3] = -torch.inf
     words = pack_words(torch.randn(vocab, width) / width**0.5, bias)
     exact = F.pad(reference.scores(hidden, words).log_softmax(1), (0, k), value=-torch.inf)
-    log_probs, leaders = _int8.topk(hidden, words, k)
-    assert_near([log_probs, exact.gather(1, leaders)], [exact.topk(k).values] * 2)
+    log_probs, topk = _int8.topk(hidden, words, k)
+    assert_near([log_probs, exact.gather(1, topk)], [exact.topk(k).values] * 2)
 
 
 def test_ids_outside_the_vocabulary_are_never_read():
@@ -209,6 +209,6 @@ def test_a_few_large_channels_are_shared_with_the_words(int8):
     truth = (hidden @ weight.T).log_softmax(1)
     errors = []
     for words in (pack_words(weight), pack_words(weight, gain=gain)):
-        log_probs, leaders = _int8.topk(hidden, words, 4)
-        errors.append((log_probs - truth.gather(1, leaders)).abs().mean())
+        log_probs, topk = _int8.topk(hidden, words, 4)
+        errors.append((log_probs - truth.gather(1, topk)).abs().mean())
     assert errors[1] < min(0.05, errors[0] / 4)

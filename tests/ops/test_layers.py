@@ -10,11 +10,11 @@ from harness import FLOATS, assert_near, doubles, leaf
 from torch.utils.flop_counter import FlopCounterMode
 
 import glat_fast
-from glat_fast.ops._network.add_norm import add_norm
-from glat_fast.ops._network.attention import attention
-from glat_fast.ops._network.attention.layout import Spans
-from glat_fast.ops._network.attention.step import Keys, step_attention
-from glat_fast.ops._network.feed_forward import feed_forward
+from glat_fast.ops.nn.add_norm import add_norm
+from glat_fast.ops.nn.attention import attention
+from glat_fast.ops.nn.attention.layout import Spans
+from glat_fast.ops.nn.attention.step import Keys, step_attention
+from glat_fast.ops.nn.feed_forward import feed_forward
 
 SMOOTH = {
     "gelu": lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2,

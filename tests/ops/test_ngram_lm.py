@@ -11,8 +11,8 @@ import torch
 
 from glat_fast import ops
 from glat_fast.errors import UserError
-from glat_fast.model import ranking
 from glat_fast.ops.ngram_lm.tables import FIRST_STATE
+from glat_fast.store import ngrams
 
 PIECES = ["<unk>", "▁a", "b", "▁ü", "d", "e", "unlisted"]
 
@@ -131,14 +131,14 @@ def test_every_history_sums_to_one_however_pruned(most):
 
 def test_it_is_stored_whole_and_in_less_room_if_rounded():
     exact, row = ops.NGramLM.estimate(sentences(300, 40)), [3, 0, 1, 77, 2]
-    small, sizes = ranking.rounded(exact), []
+    small, sizes = ngrams.rounded(exact), []
     for lm in (exact, small):
-        stored = ranking.stored(lm)
-        torch.testing.assert_close(ranking.restored(stored).tables, lm.tables, rtol=0, atol=0)
+        stored = ngrams.stored(lm)
+        torch.testing.assert_close(ngrams.restored(stored).tables, lm.tables, rtol=0, atol=0)
         sizes.append(sum(x.nbytes for x in stored.values()))
     assert sizes[1] < 0.55 * sizes[0] and small.score(row) == pytest.approx(
         exact.score(row), abs=0.5
     )
     stored["words"][-1] = 30000
     with pytest.raises(ValueError, match="out of range"):
-        ranking.restored(stored)
+        ngrams.restored(stored)

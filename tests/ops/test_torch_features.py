@@ -67,7 +67,8 @@ def test_activation_checkpointing(each, op):
 def test_distributed_data_parallel_averages_the_ranks(tmp_path):
     program = """
         import os, sys, torch, torch.distributed as dist
-        from glat_fast import GLAT, GLATConfig
+        from glat_fast import GLAT
+        from glat_fast import GLATConfig
 
         def gradients(model, rank):
             model.zero_grad()

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import forced
 from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops.backends import forced
 from glat_fast.ops.ngram_lm import NGramLM
 
 MAX_BEAM = 1 << 16

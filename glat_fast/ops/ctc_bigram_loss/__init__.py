@@ -5,10 +5,10 @@ from torch import Tensor
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common.autograd import Gradients, first_order
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.frames import Frames, Wanted, from_scores
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.lattice import Lattice, check_lattice
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_bigram_loss import reference
 
 

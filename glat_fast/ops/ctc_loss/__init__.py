@@ -6,9 +6,9 @@ from torch import Tensor
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common import memory
 from glat_fast.ops._common.autograd import Gradients, first_order
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.lattice import REDUCTIONS, Lattice, check_lattice, reduce
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_loss import reference
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.graph import Graphs, check_graphs
 from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops.backends import choose
 from glat_fast.ops.dag_align import reference
 
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.graph import check_links
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import widened
+from glat_fast.ops.backends import choose
 from glat_fast.ops.dag_decode import reference
 
 

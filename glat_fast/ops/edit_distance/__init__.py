@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops.backends import choose
 from glat_fast.ops.edit_distance import reference
 
 KINDS = ("levenshtein", "lcs")

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from glat_fast.ops._common import checks as check
 from glat_fast.ops._common.autograd import Gradients, first_order
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import as_rows
+from glat_fast.ops.backends import choose
 from glat_fast.ops.glance import reference
 from glat_fast.ops.glance_sample import check_draw
 from glat_fast.ops.replace_embeddings import check_weight, needs_gradient, replacement_gradients

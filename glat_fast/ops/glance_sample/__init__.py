@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel, traced
 from glat_fast.ops._common.random import draw_seed
+from glat_fast.ops.backends import choose
 from glat_fast.ops.glance_sample import reference
 
 

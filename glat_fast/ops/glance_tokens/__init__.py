@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
+from glat_fast.ops.backends import choose
 from glat_fast.ops.glance_sample import check_draw
 from glat_fast.ops.glance_tokens import reference
 

@@ -2,10 +2,10 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.lattice import REDUCTIONS
 from glat_fast.ops._common.projection import as_rows, check_projection
 from glat_fast.ops._common.softmax_loss import Sparse, softmax_loss
+from glat_fast.ops.backends import choose
 from glat_fast.ops.linear_cross_entropy import reference
 
 

@@ -1,9 +1,9 @@
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.lattice import check_lattice, check_pad_id, compact_scores
 from glat_fast.ops._common.projection import check_projection
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_align import Alignment, best_path
 from glat_fast.ops.linear_ctc_align import reference
 

@@ -1,10 +1,10 @@
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.frames import Wanted, from_hidden
 from glat_fast.ops._common.lattice import check_lattice
 from glat_fast.ops._common.projection import check_projection
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_bigram_loss import bigram_loss
 
 

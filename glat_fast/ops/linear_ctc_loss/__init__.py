@@ -2,7 +2,6 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.lattice import (
     REDUCTIONS,
     before,
@@ -13,6 +12,7 @@ from glat_fast.ops._common.lattice import (
 )
 from glat_fast.ops._common.projection import as_rows, check_projection
 from glat_fast.ops._common.softmax_loss import Sparse, softmax_loss
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_loss import check_forced, ctc_occupancy
 from glat_fast.ops.linear_ctc_loss import reference
 

@@ -2,9 +2,9 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.frames import Wanted, from_hidden
 from glat_fast.ops._common.projection import check_projection
+from glat_fast.ops.backends import choose
 
 
 def linear_gather(

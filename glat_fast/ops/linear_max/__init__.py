@@ -3,8 +3,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.projection import check_projection
+from glat_fast.ops.backends import choose
 from glat_fast.ops.linear_argmax import projected_max
 from glat_fast.ops.linear_max import reference
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import as_rows, check_projection
+from glat_fast.ops.backends import choose
 from glat_fast.ops.linear_max import linear_max
 
 

@@ -10,8 +10,8 @@ import torch
 
 from glat_fast import Translator
 from glat_fast.bench.measure import median_seconds
-from glat_fast.ops._network import int8
-from glat_fast.ops._network.int8.packing import pack
+from glat_fast.ops.nn import int8
+from glat_fast.ops.nn.int8.packing import pack
 
 PLAIN, CTC, SHORTLIST = "GLAT", "GLAT + CTC", "GLAT + CTC, shortlist"
 FLAGS = {PLAIN: ["--arch=glat"], CTC: [], SHORTLIST: ["--shortlist", "4000"]}
@@ -33,7 +33,7 @@ class Ours:
         self._translator = Translator.load(folder, "cpu", "int8")
         self.translate = self._translator.translate
         self._model: Any = self._translator.model
-        if not self._model.config.ctc:
+        if not self._model.config.upsamples:
             self._give_lengths(lengths)
 
     def _give_lengths(self, lengths: dict[str, int]) -> None:

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import GLAT
+from glat_fast.archs.ctc import CTC_SHARE
 from glat_fast.bench.eager import gathered_bigram_loss
-from glat_fast.model.archs.ctc import CTC_SHARE
 from glat_fast.model.copying import uniform_copy
-from glat_fast.training.tuning import Tuning
+from glat_fast.training.freezing import Tuning
 
 
 class StockStudent:
@@ -20,8 +20,10 @@ class StockStudent:
             name: weight.detach().clone().requires_grad_(name not in tuning.frozen)
             for name, weight in model.named_parameters()
         }
-        self._trained = [self._weights[name] for name in tuning.units]
-        groups = [{"params": [self._weights[k]], "unit": unit} for k, unit in tuning.units.items()]
+        self._trained = [self._weights[name] for name in tuning.lr_scales]
+        groups = [
+            {"params": [self._weights[k]], "unit": unit} for k, unit in tuning.lr_scales.items()
+        ]
         self._adam = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
 
     def step(self, source: Tensor, target: Tensor, pieces: Tensor, rate: float) -> Tensor:

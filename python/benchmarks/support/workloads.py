@@ -9,15 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import GLAT, ops
+from glat_fast.archs.config import PRESETS
+from glat_fast.archs.objective import Objective
 from glat_fast.bench import eager
 from glat_fast.bench.cases import Case, Cases
 from glat_fast.bench.measure import Work
 from glat_fast.bench.shapes import BASE, GRAPH, TINY
-from glat_fast.model.config import PRESETS
-from glat_fast.model.objective import Objective
-from glat_fast.ops._common.backends import choose
 from glat_fast.ops._common.frames import Frames, Wanted, from_scores
 from glat_fast.ops._common.lattice import Lattice
+from glat_fast.ops.backends import choose
 from glat_fast.ops.ctc_bigram_loss import bigram_loss
 from glat_fast.ops.linear_argmax.native import TILE_ELEMENTS, TILE_ROWS
 from glat_fast.training.learner import Batch, Learner

@@ -1,0 +1,49 @@
+"""What the loss and both searches of a left-to-right model share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glat_fast import ops
+from glat_fast.model.network import Network
+from glat_fast.model.packing import Packing, left_aligned, send
+from glat_fast.model.vocabulary import Projection
+
+LENGTH_RATIO, LENGTH_MARGIN = 2, 10  # of a source's length: a search that loops ends there
+
+
+def teacher_forced(net: Network, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Packing]:
+    """The packed states that predict `target` and then its end, and those labels."""
+    context = net.encode(source)
+    labels, lengths = left_aligned(F.pad(target, (0, 1), value=net.end_id))
+    rows, labels = net.packing(lengths), send(labels, net.embedding.device)
+    inputs = net.embed(F.pad(labels[:, :-1], (1, 0), value=net.start_id))
+    return net.decode(inputs, rows, context), rows.pack(labels), rows
+
+
+def score(net: Network, source: Tensor, candidates: Tensor) -> Tensor:
+    """The mean log-probability of each candidate's tokens. Each source has as many, in a row."""
+    (hidden, labels, rows), words = teacher_forced(net, source, candidates), writable(net)
+    if net.quantised:  # the best word's log-probability, and the label's distance from that word
+        top, best = (x[:, 0] for x in net.topk(hidden, rows, None, 1))
+        log_probs = top + words.logit(hidden, labels) - words.logit(hidden, best)
+    else:
+        log_probs = -ops.linear_cross_entropy(
+            hidden, words.weight, labels, bias=words.bias, reduction="none"
+        )
+    return rows.pad(log_probs).sum(1) / rows.lengths
+
+
+def writable(net: Network) -> Projection:
+    """The output layer, without a marker that is never written."""
+    words = net.projection()
+    return words if net.end_id == net.marker else words.rows(slice(net.marker))
+
+
+def length_limits(net: Network, source_lengths: Tensor) -> Tensor:
+    return (LENGTH_RATIO * source_lengths + LENGTH_MARGIN).clamp(max=net.config.max_target)
+
+
+def cache_dtype(net: Network, keys: Tensor) -> torch.dtype:
+    """Reading the cache bounds a step's attention, and beside int8's rounding fp16's is nothing."""
+    return torch.float16 if net.recordable else keys.dtype

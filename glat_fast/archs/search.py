@@ -1,0 +1,102 @@
+"""How to decode, as one value from the command line to the architecture; and what comes back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from glat_fast.ops import NGramLM
+
+MAX_BEAM, USUAL_BEAM = 256, 8
+MAX_DRAFT = 127  # with its root, the largest tree that the ops take
+TOLERANT_DRAFT = 7  # under a tolerance the size changes the text, so the engine does not choose it
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """Shallow fusion: a language model, and how much a CTC model's beam heeds it."""
+
+    lm: NGramLM
+    lm_weight: float = 0.5
+    token_bonus: float = 2.0
+    beam: int = 1  # of the model's default search
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.beam, int) and 1 <= self.beam <= MAX_BEAM):
+            raise ValueError(f"beam must be an integer from 1 to {MAX_BEAM}, not {self.beam!r}")
+        if not (0 <= self.lm_weight < 1e6 and abs(self.token_bonus) < 1e6):
+            raise ValueError("lm_weight must not be negative, and token_bonus must be a number")
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lm"}
+
+
+@dataclass(frozen=True)
+class Search:
+    """The reranker is a name until the model is loaded, and then a `glat.Reranker`."""
+
+    lengths: int = 1
+    reranker: Any = None
+    iterations: int | None = None
+    beam: int | None = None  # by default the model's own; see `Architecture.settled`
+    n_best: int | None = None  # if given, translations come with their scores
+    one_pass: bool = False
+    tolerance: float = 0.0  # in nats
+    draft: int | None = None  # by default the engine chooses
+    fusion: Fusion | None = None  # the model's, once it is settled
+
+    @property
+    def wants_student(self) -> bool:
+        """Of a model that has both decoders."""
+        return self.one_pass or self.reranker is not None
+
+    @property
+    def width(self) -> int:
+        return self.beam or 1
+
+    @property
+    def kept(self) -> int:
+        """The candidates to hand back. Several may prove to be the same text, so that is all."""
+        return self.lengths * self.width if (self.n_best or 1) > 1 else 1
+
+    @property
+    def draft_size(self) -> int | None:
+        if self.draft is None:
+            return TOLERANT_DRAFT if self.tolerance else None
+        return min(self.draft, MAX_DRAFT)
+
+    def identity(self, digest: Callable[[str], str]) -> str:
+        """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
+        notes = {
+            f" with {self.lengths} lengths": self.lengths > 1,
+            f" with {self.iterations} iterations": self.iterations,
+            f" with a beam of {self.beam}": self.width > 1,
+            f" with {self.n_best} scored": self.n_best,
+            f" within {float(self.tolerance)} of {self.draft_size} drafted": self.tolerance,
+        }
+        ranked = "" if self.reranker is None else f" ranked by {digest(self.reranker)}"
+        return "".join(note for note, holds in notes.items() if holds) + ranked
+
+
+class Hypotheses(NamedTuple):
+    """Each source has as many candidates, in a row and best first."""
+
+    tokens: Tensor  # padded
+    lengths: Tensor
+    paths: Tensor | None = None  # one for each source, for `Architecture.written_by`
+    scores: Tensor | None = None  # log-probabilities; -inf where there is no candidate
+    sort_keys: Tensor | None = None  # what ranked the candidates, if their scores did not
+    passes: Tensor | None = None  # of a left-to-right decoder, for each source
+
+    def best(self, sources: int, count: int, sort_keys: Tensor) -> "Hypotheses":
+        """Each source's `count` candidates of most sort_key."""
+        each = len(sort_keys) // sources
+        order = sort_keys.view(sources, each).argsort(dim=1, descending=True, stable=True)[
+            :, :count
+        ]
+        rows = (order + order.new_tensor(range(0, len(sort_keys), each))[:, None]).flatten()
+        scores = None if self.scores is None else self.scores[rows]
+        return Hypotheses(
+            self.tokens[rows], self.lengths[rows], self.paths, scores, sort_keys[rows]
+        )

@@ -1,0 +1,1 @@
+"""From text to text: `Translator`, and its engine."""

@@ -1,0 +1,139 @@
+"""From a window's translated batches back to its lines."""
+
+import heapq
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glat_fast.inference.codec import Codec, Pieces
+from glat_fast.inference.runners import Running, Translated
+from glat_fast.text import records
+from glat_fast.text.segments import Segments
+from glat_fast.text.sentence import Align
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    score: float  # a natural log-probability
+
+
+def json_line(hypotheses: list[Hypothesis]) -> str:
+    return records.as_json({"hypotheses": [one._asdict() for one in hypotheses]})
+
+
+def best_choices(
+    texts: list[str], sort_keys: np.ndarray, owners: np.ndarray, lines: int, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each rank up to `count`: every piece's candidate, and whether each line has that rank.
+
+    `sort_keys` is [pieces, candidates], best first, and `texts` the same in one list. `owners` has
+    each piece's line. A line's sort_key is the sum of its pieces'.
+    """
+    pieces, kept = sort_keys.shape
+    choices, possible = np.zeros((count, pieces), np.int64), np.zeros((count, lines), bool)
+    # For each line, its best ways so far: a sort_key, and a chain of (piece, candidate, earlier).
+    ways: list[list[tuple[float, Any]]] = [[(0.0, None)] for _ in range(lines)]
+    for piece, (line, row) in enumerate(zip(owners.tolist(), sort_keys.tolist(), strict=True)):
+        own = texts[piece * kept : (piece + 1) * kept]
+        distinct = [
+            n for n in range(kept) if n == 0 or (row[n] > -np.inf and own[n] not in own[:n])
+        ]
+        longer = (
+            (sort_key + row[n], (piece, n, chain))
+            for sort_key, chain in ways[line]
+            for n in distinct[:count]
+        )
+        ways[line] = heapq.nlargest(count, longer, key=lambda way: way[0])
+    for line, best in enumerate(ways):
+        possible[: len(best), line] = True
+        for rank, (_, chain) in enumerate(best):
+            while chain is not None:
+                piece, candidate, chain = chain
+                choices[rank, piece] = candidate
+    return choices, possible
+
+
+class Answers:
+    def __init__(
+        self,
+        segments: Segments,
+        pieces: Pieces,
+        results: list[tuple[np.ndarray, Translated]],
+        runner: Running,
+        codec: Codec,
+    ) -> None:
+        """`results` has each batch with the indices of its pieces."""
+        self._segments, self._pieces, self._results = segments, pieces, results
+        self._runner, self._codec, self._kept = runner, codec, runner.kept
+        self._texts = [""] * (len(pieces.sizes) * runner.kept)  # of each piece's candidates
+        for batch, found in results:
+            texts = codec.decode_padded(found.tokens, found.lengths)
+            for place, text in zip(self._places(batch).tolist(), texts, strict=True):
+                self._texts[place] = text
+
+    def lines(self) -> list[Any]:
+        if (count := self._runner.n_best) is None:
+            return self._finished(self._texts, None)
+        scores, sort_keys = self._numbers()
+        owners = np.array(self._pieces.each_with(self._segments.owners), np.int64)
+        choices, possible = best_choices(
+            self._texts, sort_keys, owners, self._segments.lines, count
+        )
+        lines: list[dict[str, float]] = [{} for _ in range(self._segments.lines)]
+        for choice, exists in zip(choices, possible, strict=True):
+            places = np.arange(len(choice)) * self._kept + choice
+            texts = self._finished([self._texts[place] for place in places.tolist()], choice)
+            totals = np.bincount(owners, scores.flat[places], len(lines)).astype(float).tolist()
+            for line in np.flatnonzero(exists).tolist():
+                lines[line].setdefault(texts[line], totals[line])  # a repair may make two alike
+        return [[Hypothesis(*pair) for pair in found.items()] for found in lines]
+
+    def _places(self, batch: np.ndarray) -> np.ndarray:
+        kept = self._kept
+        return batch if kept == 1 else (batch[:, None] * kept + np.arange(kept)).ravel()
+
+    def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and sort_keys, [pieces, candidates]. A piece with no tokens costs nothing."""
+        scores, sort_keys = np.zeros((2, len(self._pieces.sizes), self._kept))
+        for batch, found in self._results:
+            scores.flat[self._places(batch)] = found.scores
+            sort_keys.flat[self._places(batch)] = (
+                found.scores if found.sort_keys is None else found.sort_keys
+            )
+        return scores, sort_keys
+
+    def _finished(self, texts: list[str], choice: np.ndarray | None) -> list[str]:
+        """From one text for each piece: its first candidate, or the one in `choice`."""
+        has_paths = bool(self._results) and self._results[0][1].paths is not None
+
+        def align(index: int) -> Align | None:
+            if not (has_paths and self._pieces.sizes[index]):
+                return None
+            return partial(self._aligned, index, 0 if choice is None else int(choice[index]))
+
+        return self._segments.finish(self._pieces.joined(texts), align)
+
+    @cached_property
+    def _homes(self) -> np.ndarray:
+        """Each piece's batch, and its row there."""
+        homes = np.zeros((len(self._pieces.sizes), 2), np.int64)
+        for number, (batch, _) in enumerate(self._results):
+            homes[batch, 0], homes[batch, 1] = number, np.arange(len(batch))
+        return homes
+
+    def _aligned(self, index: int, candidate: int, offset: int) -> int:
+        """Where the translation had come to, when the model's frames had read up to `offset`.
+
+        A beam's translation is not the best path's, and is taken to keep pace with it.
+        """
+        number, row = self._homes[index]
+        found, at = self._results[number][1], row * self._kept + candidate
+        assert found.paths is not None
+        (read,) = self._codec.encode([self._segments.sentences[index][:offset]])
+        so_far, in_all = (
+            self._runner.written_by(found.paths[row], tokens)
+            for tokens in (len(read), int(self._pieces.sizes[index]) + 1)
+        )
+        count = min(round(so_far * found.lengths[at] / max(1, in_all)), found.lengths[at])
+        return len(self._codec.decode_padded(found.tokens[at, None], np.array([count]))[0])

@@ -1,0 +1,165 @@
+"""Tokenises on arrays, with no Python object for a token, and cuts a sentence that is too long."""
+
+import itertools
+import re
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from glat_fast import _C
+from glat_fast.model.packing import PAD
+from glat_fast.text import pieces
+from glat_fast.text.sentences import starts as sentence_starts
+from glat_fast.text.tokenizer import Tokenizer
+
+
+class Ragged(NamedTuple):
+    ids: np.ndarray
+    offsets: np.ndarray  # one more than the rows
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+        return cls(ids, np.cumsum([0, *map(len, rows)]))
+
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def followed_by(self, other: "Ragged") -> "Ragged":
+        offsets = np.concatenate([self.offsets, other.offsets[1:] + len(self.ids)])
+        return Ragged(np.concatenate([self.ids, other.ids]), offsets)
+
+    def padded(self, rows: np.ndarray, width: int) -> np.ndarray:
+        """int64 [rows, width], where `width` is that of the longest of them."""
+        if len(rows) == 1:
+            start = self.offsets[rows[0]]
+            return self.ids[None, start : start + width].astype(np.int64)
+        places = self.offsets[rows, None] + np.arange(width)
+        inside = places < self.offsets[rows + 1, None]
+        return np.where(inside, self.ids.take(places, mode="clip"), PAD).astype(np.int64)
+
+
+_SPACE = "▁"
+_WHITE = re.compile(rf"[\s{_SPACE}]")
+
+
+class Codec(Protocol):
+    """What the engine asks of a tokenizer, be it ours or Hugging Face's."""
+
+    def encode(self, lines: list[str]) -> list[list[int]]: ...
+
+    def decode(self, rows: list[list[int]]) -> list[str]:
+        """One line for each row, with no line break in it."""
+
+    def encode_flat(self, lines: list[str]) -> Ragged: ...
+
+    def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]: ...
+
+
+class FlatCodec:
+    """SentencePiece is asked once about each word, if its model cuts words apart, as most do."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._words = _C.WordCache() if _cuts_words_apart(tokenizer) else None
+        self._spelling, self._lock = _spelling(tokenizer), threading.Lock()
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return self._tokenizer.encode(lines, torch.get_num_threads())
+
+    def decode(self, rows: list[list[int]]) -> list[str]:
+        return self._tokenizer.decode(rows, torch.get_num_threads())
+
+    def encode_flat(self, lines: list[str]) -> Ragged:
+        tags = self._tokenizer.target_proto is not None and any(">>" in line for line in lines)
+        if self._words is None or tags:
+            return Ragged.of(self.encode(lines))
+        with self._lock:
+            ids, offsets = self._words.encode(tuple(lines), self.encode)
+        return Ragged(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
+
+    def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
+        if self._spelling is None:
+            return self.decode([row[:n].tolist() for row, n in zip(tokens, lengths, strict=True)])
+        return self._spelling.spell(np.ascontiguousarray(tokens), np.ascontiguousarray(lengths))
+
+
+def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
+    """Whether a line's pieces are those of its words in turn."""
+    model = pieces.Model.FromString(tokenizer.proto)
+    rules, vocabulary = model.normalizer_spec, tokenizer.vocabulary
+    return (
+        (rules.add_dummy_prefix and rules.remove_extra_whitespaces and rules.escape_whitespaces)
+        and rules.name in ("nmt_nfkc", "nmt_nfkc_cf")
+        and not model.trainer_spec.treat_whitespace_as_suffix
+        and _SPACE in vocabulary
+        and not re.search(f"[^\0][{_SPACE} ]", "\0".join(vocabulary))
+    )
+
+
+def _spelling(tokenizer: Tokenizer) -> "_C.Spelling | None":
+    """None if a piece's text depends on its neighbours."""
+    model = pieces.Model.FromString(tokenizer.target_proto or tokenizer.proto)
+    if model.trainer_spec.byte_fallback or model.denormalizer_spec.precompiled_charsmap:
+        return None
+    unwritten = {pieces.Piece.CONTROL: "", pieces.Piece.UNKNOWN: model.trainer_spec.unk_surface}
+    texts = "\0".join([unwritten.get(piece.type, piece.piece) for piece in model.pieces])
+    return _C.Spelling(_WHITE.sub(" ", texts).split("\0"))
+
+
+class Cut(NamedTuple):
+    tokens: int
+    pieces: range
+
+
+class Pieces:
+    """Piece i is sentence i. One that was cut has a size of 0, and its own pieces after those."""
+
+    def __init__(self, sentences: list[str], codec: Codec, limit: int, language: str) -> None:
+        self.ids, self._sentences = codec.encode_flat(sentences), len(sentences)
+        self.sizes, self.cuts = self.ids.lengths(), dict[int, Cut]()
+        if len(self.ids.ids) <= limit:
+            return
+        rows: list[list[int]] = []
+        for index in np.flatnonzero(self.sizes > limit).tolist():
+            first = len(sentences) + len(rows)
+            rows += split_line(sentences[index], codec, limit, language)
+            self.cuts[index] = Cut(int(self.sizes[index]), range(first, len(sentences) + len(rows)))
+        if self.cuts:
+            self.ids = self.ids.followed_by(Ragged.of(rows))
+            self.sizes = self.ids.lengths()
+            self.sizes[list(self.cuts)] = 0
+
+    def each_with(self, by_sentence: list[int]) -> list[int]:
+        """For each piece, its sentence's value."""
+        return by_sentence + [by_sentence[i] for i, cut in self.cuts.items() for _ in cut.pieces]
+
+    def joined(self, texts: list[str]) -> list[str]:
+        """From a text for each piece to one for each sentence."""
+        whole = texts[: self._sentences]
+        for index, cut in self.cuts.items():
+            whole[index] = " ".join(filter(None, texts[cut.pieces.start : cut.pieces.stop]))
+        return whole
+
+
+def split_line(line: str, tokenizer: Codec, limit: int, language: str) -> list[list[int]]:
+    """Pieces of at most `limit` ids: single sentences, else runs of words, else runs of tokens."""
+    cuts = list(sentence_starts(line, [], language))
+    sentences = [line[a:b] for a, b in zip([0, *cuts], [*cuts, len(line)], strict=True)]
+    pieces = []
+    for sentence, ids in zip(sentences, tokenizer.encode(sentences), strict=True):
+        pieces += [ids] if len(ids) <= limit else _split_at_spaces(sentence, tokenizer, limit)
+    return [piece for piece in pieces if piece]
+
+
+def _split_at_spaces(sentence: str, tokenizer: Codec, limit: int) -> list[list[int]]:
+    pieces: list[list[int]] = [[]]
+    for word in tokenizer.encode(sentence.split()):
+        if len(pieces[-1]) + len(word) <= limit:
+            pieces[-1] += word
+        else:
+            pieces += [word[start : start + limit] for start in range(0, len(word), limit)]
+    return pieces

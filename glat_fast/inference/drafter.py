@@ -1,0 +1,141 @@
+"""A one-pass student as the source of its teacher's drafts, and how many tokens to draft.
+
+A pass over a few tokens is bound by reading the weights, so that more come almost free. Past that,
+a drafted token costs as much as a written one, and most are thrown away. Costs here are in the time
+of one token's arithmetic in the teacher. python/benchmarks/draft_sizes.py measures what they model.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from glat_fast import _C
+from glat_fast.archs import ctc
+from glat_fast.archs.autoregressive.greedy import Lattice
+from glat_fast.archs.config import GLATConfig
+from glat_fast.glat import GLAT
+from glat_fast.model.packing import PAD, Source, send
+from glat_fast.ops.nn import CPU_HAS_BF16
+from glat_fast.store.pairing import piece_ids
+
+TOKENS_PER_PASS = {0: 1.0, 1: 1.65, 3: 2.45, 7: 3.2, 15: 3.85}  # of the bundled model, on news
+# The tokens that a pass takes before arithmetic bounds it, and what each costs until then. AVX2's
+# and fp32's are measured; the other two follow from the hardware's rates, with a margin.
+FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
+FREE_TOKEN_COST = 0.125
+STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is
+UNCACHED_WEIGHTS = 16e6  # fewer are read faster, from a CPU's caches
+NODE_MULTIPLY_ADDS = 2e6  # take as long as it does to draft a token
+LARGEST_ON_A_GPU = 7  # where a tree grows one node after another
+# The weight of the latest batch in the drafts' record, and of the usual in an undrafted batch.
+HEED, RECOVERY = 0.3, 0.002
+
+
+class Drafter:
+    """It takes and gives the teacher's ids. A piece that the student lacks is unknown to it."""
+
+    def __init__(self, student: GLAT, teacher: GLAT) -> None:
+        assert student.tokenizer is not None and teacher.tokenizer is not None
+        self.student, self.shares_encoder = student, student.encoder is teacher.encoder
+        ids = piece_ids(student.tokenizer, teacher.tokenizer)
+        self._to_student = torch.full((teacher.marker + 1,), student.tokenizer.unknown_id)
+        self._to_student[ids] = torch.arange(len(ids))
+        self._to_teacher = ids.to(teacher.embedding.device)
+        self.lm = None if student.fusion is None else student.fusion.lm.renumbered(ids)
+
+    def own_ids(self, ids: Tensor) -> Tensor:
+        """From padded ids on the CPU. An encoder of its own reads only as much as it takes."""
+        ids = ids if self.shares_encoder else ids[:, : self.student.config.max_source]
+        return self._to_student[ids.clamp(min=0)].masked_fill_(ids < 0, PAD)
+
+    def read(self, ids: Tensor, source: Source) -> Source:
+        """The student's view of `ids`, which the teacher has encoded as `source`."""
+        student, own = self.student, self.own_ids(ids)
+        if not self.shares_encoder:
+            return student.encode(own)
+        padded = own.new_full(source.ids.shape, PAD)
+        padded[:, source.prefix : -1] = own
+        memories = student.decoder.memories(source.encoded)
+        return source._replace(ids=send(padded, source.ids.device), memories=memories)
+
+    def frames(self, source: Source) -> Lattice:
+        """In the student's ids. A source too long for it gets fewer frames for each token."""
+        student, config = self.student, self.student.config
+        rows = student.packing(config.positions(source.lengths).clamp(max=config.max_positions))
+        hidden = student.decode(student.copier(source, rows), rows, source)
+        log_probs, ids = student.topk(hidden, rows, source, ctc.TOP_K)
+        return Lattice(rows.pad(log_probs), rows.pad(ids), rows.lengths)
+
+    def for_teacher(self, frames: Lattice) -> Lattice:
+        return frames._replace(ids=self._to_teacher[frames.ids])
+
+
+class DraftSizes:
+    """Drafts that keep missing, as on text unlike the student's, stop but for a trial now and then.
+
+    Threads may share it: they race only for an estimate.
+    """
+
+    def __init__(self, teacher: GLAT, drafter: Drafter, fixed: int | None) -> None:
+        student, work = drafter.student.config, _decoder_work(teacher.config)
+        self._fixed, self._success, self._longest = fixed, 1.0, 2 * student.max_source
+        own = student.upsampling * _decoder_work(student)
+        self._student = (own + (0 if drafter.shares_encoder else _encoder_work(student))) / work
+        self._node, self._sizes = NODE_MULTIPLY_ADDS / work, list(TOKENS_PER_PASS)
+        if not teacher.embedding.is_cpu:
+            self._free, self._node = float(FREE_ON_A_GPU), 0
+            self._sizes = [size for size in self._sizes if size <= LARGEST_ON_A_GPU]
+        else:
+            self._free = _free_on_a_cpu(teacher) * min(1, work / UNCACHED_WEIGHTS)
+
+    def for_batch(self, sentences: int, tokens: int) -> Callable[[int], int] | None:
+        """The size for each number of sentences left, or None if the student should not run."""
+        if (fixed := self._fixed) is not None:
+            return (lambda rows: fixed) if fixed else None
+        size, success = partial(self._best, self._success), self._success
+        cost = partial(self._cost, success, 1 + STILL_GOING * (sentences - 1))
+        if tokens <= self._longest and cost(size(sentences)) + self._student < cost(0):
+            return size
+        self._success += RECOVERY * (1 - success)
+        return None
+
+    def observe(self, size: int, tokens_per_pass: float) -> None:
+        if self._fixed is None:
+            gain = tokens_per_pass - 1
+            self._success += HEED * (min(1, gain / (TOKENS_PER_PASS[size] - 1)) - self._success)
+
+    def _best(self, success: float, rows: int) -> int:
+        """It never falls as rows leave."""
+        return min(min(self._sizes, key=partial(self._cost, success, n)) for n in {1, rows})
+
+    def _cost(self, success: float, rows: float, size: int) -> float:
+        """For each token written."""
+        tokens = rows * (1 + size)
+        one_pass = max(self._free, tokens) + FREE_TOKEN_COST * tokens + self._node * rows * size
+        return one_pass / rows / (1 + success * (TOKENS_PER_PASS[size] - 1))
+
+
+def _free_on_a_cpu(net: GLAT) -> int:
+    """Arithmetic that is emulated bounds every pass."""
+    if net.quantised:
+        return {"portable": 1, "avx512-vnni": FREE_WITH_AVX512_VNNI}.get(_C.isa(), FREE_IN_INT8)
+    dtype = net.embedding.dtype
+    native = dtype == torch.float32 or (dtype == torch.bfloat16 and CPU_HAS_BF16)
+    return FREE_IN_FLOATS if native else 1
+
+
+def _encoder_work(config: GLATConfig) -> int:
+    """Multiply-adds for a token."""
+    return config.encoder_layers * _layer_work(config, projections=4)
+
+
+def _decoder_work(config: GLATConfig) -> int:
+    words = (config.shortlist or config.vocab_size) * config.width
+    return config.decoder_layers * _layer_work(config, projections=6) + words
+
+
+def _layer_work(config: GLATConfig, projections: int) -> int:
+    feed_forward = (2 + config.form.gated) * config.feed_forward
+    return config.width * (projections * config.attention_width + feed_forward)

@@ -1,0 +1,1 @@
+"""Long jobs: files, resuming, and several devices."""

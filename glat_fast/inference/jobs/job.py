@@ -1,0 +1,174 @@
+"""Runs a file or a stream through a model: what `translate`, `distill` and `convert` share."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.progress import BarColumn
+
+from glat_fast.archs.search import Search
+from glat_fast.errors import UserError
+from glat_fast.hardware import resolve_devices
+from glat_fast.inference.answers import json_line
+from glat_fast.inference.engine import Engine, translations, window_lines, windows
+from glat_fast.inference.jobs import transformers_engine
+from glat_fast.inference.jobs.output import Record, open_output, refuse_overwriting, stopped_job
+from glat_fast.inference.jobs.workers import open_engines
+from glat_fast.inference.model_spec import ModelSpec
+from glat_fast.inference.translator import Translator, built
+from glat_fast.progress import console, progress
+from glat_fast.store import folder, loading
+from glat_fast.text import scoring
+from glat_fast.text.options import AS_IT_IS, TextOptions
+from glat_fast.text.reading import Reader, file_or_stream
+
+log = logging.getLogger(__name__)
+
+LOG_SECONDS = 30  # between reports, where there is no terminal for a bar
+# A kill loses the window in hand, so a slower model has shorter ones.
+SHORTER_FOR_PRETRAINED, SHORTER_IN_TRANSFORMERS = 2, 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """A worker process can be sent it. Any reranker in its search is a name."""
+
+    model: ModelSpec
+    search: Search = field(default_factory=Search)
+    options: TextOptions = AS_IT_IS
+    batch_tokens: int | None = None
+    in_transformers: bool = False
+    pinned: bool = True  # whether its identity has a pretrained model's revision
+
+    def run(
+        self, devices: str | None, reader: Reader, output: Path | None, resume: bool = False
+    ) -> None:
+        """To standard output if `output` is None."""
+        refuse_overwriting(reader.path, output)
+        stopped = stopped_job(output) if resume and output else None
+        job = self._as_begun(stopped.model) if stopped and stopped.before_teachers else self
+        workers, typed = resolve_devices(devices), reader.path is None and sys.stdin.isatty()
+        on_screen = typed or (output is None and sys.stdout.isatty())
+        with open_engines(job.engine, workers) as engines:
+            total, digest = reader.survey() or (None, None)
+            record = Record(
+                job.identity() if output else "", digest, handling=job.options.identity()
+            )
+            with (
+                open_output(output, record, resume, reader.with_pauses()) as (out, lines),
+                _meter(out.lines, total, shown=not on_screen) as count,
+            ):
+                parts = windows(lines, self._window_lines(workers[0]), out.lines + 1)
+                for done in translations(engines, parts):
+                    out.write([x if isinstance(x, str) else json_line(x) for x in done])
+                    count(len(done))
+
+    def evaluate(
+        self,
+        device: str | None,
+        sources: list[str],
+        references: list[list[str]],
+        output: Path | None,
+        tokenize: str | None,
+    ) -> dict[str, Any]:
+        """Any `output` is opened as `run` would, and before the work."""
+        translator, search = self.translator(device), self.search
+        translator.settled(search)  # refused before a reranker is loaded
+        if search.reranker is not None:
+            reranker = Translator.load(search.reranker, device, self.model.precision)
+            search = replace(search, reranker=reranker)
+        translate = partial(
+            translator.run, search=search, batch_tokens=self.batch_tokens, handling=self.options
+        )
+        with ExitStack() as stack:
+            if output is not None:
+                opened = open_output(file_or_stream(output), Record("", None), False, sources)
+                file, lines = stack.enter_context(opened)
+                list(lines)  # the output counts the lines that it is to answer
+            report, translations = scoring.evaluate(translate, sources, references, tokenize)
+            if output is not None:
+                file.write(translations)
+        per_pass = translator.tokens_per_pass
+        return report | {"tokens_per_pass": per_pass and round(per_pass, 3)}
+
+    def translator(self, device: torch.device | str | None) -> Translator:
+        with_teacher = self.model.drafter is not None or not self.search.wants_student
+        return built(replace(self.model, device=device, with_teacher=with_teacher))
+
+    def engine(self, device: torch.device) -> Engine:
+        if self.in_transformers:
+            spec = replace(self.model, device=device)
+            return transformers_engine.engine(
+                spec, self.search.width, self.options, self.batch_tokens
+            )
+        return self.translator(device).engine(self.search, self.batch_tokens, self.options)
+
+    def identity(self) -> str:
+        """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
+        model, search, digest = self.model, self.search, partial(loading.digest, pinned=self.pinned)
+        if model.drafter is not None and search.wants_student:
+            return replace(self, model=replace(model.drafter, shortlist=model.shortlist)).identity()
+        drafted = ""
+        if model.drafter is not None and search.tolerance:
+            drafted = f" by {digest(model.drafter.name, with_teacher=False)}"
+        if (path := loading.own_folder(model.name)) is None:
+            notes = f" with the prefix {model.prefix!r} and a beam of {search.width}"
+            return (
+                digest(model.name) + notes + replace(search, beam=None).identity(digest) + drafted
+            )
+        notes = "" if model.shortlist else " without a shortlist"
+        notes += "" if model.prefix is None else f" with the prefix {model.prefix!r}"
+        config, _, ranking, teacher = folder.read_config(path)
+        if teacher is not None and not search.wants_student:
+            config, ranking = teacher, {}
+        has_drafter = bool(teacher or model.drafter)
+        search = config.architecture.settled(search, ranking.get("beam", 1), has_drafter)
+        return digest(path, not search.wants_student) + notes + search.identity(digest) + drafted
+
+    def _as_begun(self, identity: str) -> "Job":
+        """For a record of format 1 or 2, which had no revision, and no flag for one pass."""
+        job = replace(self, pinned=False)
+        alone = replace(job, search=replace(self.search, one_pass=True))
+        with suppress(UserError):
+            if loading.own_folder(self.model.name) and alone.identity() == identity:
+                return alone
+        return job
+
+    def _window_lines(self, device: torch.device) -> int:
+        lines = window_lines(device.type)
+        if self.in_transformers:
+            return max(1, lines // SHORTER_IN_TRANSFORMERS)
+        slow = device.type == "cpu" and loading.own_folder(self.model.name) is None
+        return max(1, lines // SHORTER_FOR_PRETRAINED) if slow else lines
+
+
+@contextmanager
+def _meter(before: int, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
+    """A function that counts lines, and reports the rate and the time left."""
+    done, start = before, time.monotonic()
+    logged = start
+
+    def count(lines: int) -> None:
+        nonlocal done, logged
+        done, now = done + lines, time.monotonic()
+        rate = (done - before) / (now - start)
+        text = f"{done:,} lines, {rate:,.0f} a second"
+        if total is not None and total >= done:
+            left = timedelta(seconds=round((total - done) / rate))
+            text = f"{done:,} of {total:,} lines, {rate:,.0f} a second, {left} left"
+        bar.update(task, completed=done, description=text)
+        if shown and not console.is_terminal and now - logged >= LOG_SECONDS:
+            log.info(text)
+            logged = now
+
+    with progress(BarColumn(), "{task.description}", shown=shown) as bar:
+        task = bar.add_task("", total=total, completed=before)
+        yield count

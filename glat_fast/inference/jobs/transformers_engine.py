@@ -1,0 +1,111 @@
+"""A teacher that our network cannot run: `transformers` does, behind the same engine as ours."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+
+from glat_fast.archs.autoregressive.scoring import LENGTH_MARGIN
+from glat_fast.errors import UserError
+from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
+from glat_fast.inference.codec import Ragged
+from glat_fast.inference.engine import Engine
+from glat_fast.inference.model_spec import ModelSpec
+from glat_fast.inference.runners import Pending, Translated
+from glat_fast.store.pretrained.files import Files
+from glat_fast.store.pretrained.t5 import listed_prefix
+from glat_fast.text.options import TextOptions
+from glat_fast.text.segments import Segmenter
+
+MAX_POSITIONS = 512
+LENGTH_RATIO = 3  # above our own, since its pieces may suit one language better than the other
+GPU_BATCH_TOKENS = 8192
+
+
+def engine(spec: ModelSpec, beam: int, options: TextOptions, batch_tokens: int | None) -> Engine:
+    if not find_spec("transformers"):
+        raise UserError("--engine transformers needs that package: pip install 'glat-fast[hub]'")
+    if spec.precision == "int8":
+        raise UserError("--engine transformers runs in fp32, bf16 or fp16, not int8")
+    device = resolve_device(spec.device)
+    dtype = PRECISIONS[resolve_precision(spec.precision, device)]
+    teacher = _Teacher(*_load(str(spec.name), dtype), device, spec.prefix, beam)
+    default = None if device.type == "cpu" else GPU_BATCH_TOKENS
+    return Engine(teacher, teacher, Segmenter(options, None, teacher), batch_tokens or default)
+
+
+def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    files = Files(name)
+    options = {"revision": files.revision, "trust_remote_code": False}
+    try:
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            files.repo, dtype=dtype, **options
+        )
+        return model, transformers.AutoTokenizer.from_pretrained(files.repo, **options)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"{name} is neither a glat-fast model folder nor a Hugging Face translation model: "
+            f"{cause}"
+        ) from None
+
+
+class _Teacher:
+    """The engine's runner, and its tokenizer."""
+
+    asynchronous = False
+    thread_tokens = 1024
+    n_best: int | None = None
+    kept = 1
+
+    def __init__(
+        self, model: Any, tokenizer: Any, device: torch.device, prefix: str | None, beam: int
+    ) -> None:
+        self._model, self._tokenizer = model.to(device).eval(), tokenizer
+        self.device, self._beam = device, beam
+        prefix = listed_prefix(model.config.to_dict()) if prefix is None else prefix
+        # The tokenizer puts its own marks around any text: learn them from a word.
+        (word,), whole = self.encode(["a"]), tokenizer("a").input_ids
+        at = next(i for i in range(len(whole)) if whole[i : i + len(word)] == word)
+        self._before = whole[:at] + self.encode([prefix.strip()])[0]
+        self._after = whole[at + len(word) :]
+        self._positions = min(MAX_POSITIONS, tokenizer.model_max_length)
+        self.max_source = self._positions // 2 - len(self._before) - len(self._after)
+        if self.max_source < 1:
+            raise UserError("--prefix leaves no room for a sentence")
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return self._tokenizer(lines, add_special_tokens=False).input_ids if lines else []
+
+    def decode(self, rows: list[list[int]]) -> list[str]:
+        texts = self._tokenizer.batch_decode(rows, skip_special_tokens=True)
+        return [" ".join(text.split()) for text in texts]
+
+    def encode_flat(self, lines: list[str]) -> Ragged:
+        return Ragged.of(self.encode(lines))
+
+    def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
+        return self.decode(tokens.tolist())
+
+    def cost(self, tokens: int) -> int:
+        return (len(self._before) + tokens + len(self._after)) * self._beam
+
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        rows = [self._before + ids[ids >= 0].tolist() + self._after for ids in source]
+        batch = self._tokenizer.pad({"input_ids": rows}, return_tensors="pt").to(self.device)
+        most = min(self._positions - 1, LENGTH_RATIO * source.shape[1] + LENGTH_MARGIN)
+        ids = self._model.generate(
+            **batch, num_beams=self._beam, do_sample=False, max_new_tokens=most
+        )
+        return lambda: Translated(ids.cpu().numpy(), np.full(len(ids), ids.shape[1]))
+
+    def written_by(self, path: np.ndarray, tokens: int) -> int:
+        raise ValueError("transformers gives no paths")
+
+    def release(self) -> bool:
+        return False

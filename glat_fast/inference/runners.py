@@ -1,0 +1,193 @@
+"""Runs batches of ids through a model, and waits for each."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glat_fast.archs.autoregressive.greedy import Drafts, Lattice, Loop, greedy_search
+from glat_fast.archs.search import Hypotheses, Search
+from glat_fast.glat import GLAT
+from glat_fast.inference.cuda import CudaQueue
+from glat_fast.inference.drafter import Drafter, DraftSizes
+from glat_fast.inference.loops import LEAST_WIDTH, GraphLoop, RecordedLoop
+from glat_fast.model.packing import Source
+from glat_fast.ops.nn.launch_graph import LaunchGraph
+
+
+class Translated(NamedTuple):
+    """A batch's `Hypotheses`, on the host."""
+
+    tokens: np.ndarray
+    lengths: np.ndarray
+    paths: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    sort_keys: np.ndarray | None = None
+    passes: np.ndarray | None = None
+
+    def copy(self) -> "Translated":
+        return Translated._make([None if part is None else part.copy() for part in self])
+
+
+Pending = Callable[[], Translated]  # waits for a batch
+
+
+class Running(Protocol):
+    """What the engine asks of a model, be it ours or Hugging Face's."""
+
+    asynchronous: bool  # whether `start` returns before the batch is done
+    device: torch.device
+    max_source: int
+    thread_tokens: int  # what each CPU thread adds to the default batch
+    n_best: int | None  # if given, a line's answer is so many hypotheses
+    kept: int  # the candidates for each source
+
+    def cost(self, tokens: int) -> int:
+        """The positions that a source of this length takes in a batch."""
+
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        """`source` holds padded ids."""
+
+    def written_by(self, path: np.ndarray, tokens: int) -> int:
+        """As `Architecture.written_by`, for a runner that gives paths."""
+
+    def release(self) -> bool:
+        """Give back the memory that is kept between batches, and say whether there was any."""
+
+
+class Runner:
+    """`search` is settled. Several threads may share a runner."""
+
+    asynchronous = False
+
+    def __init__(self, model: GLAT, search: Search) -> None:
+        self.model, self._search, self.device = model, search, model.embedding.device
+        self.n_best, self.kept = search.n_best, search.kept
+        readers = [model] if search.reranker is None else [model, search.reranker.model]
+        self.max_source = min(reader.config.max_source for reader in readers)
+        # A narrow model needs more rows to outweigh Python's cost for each batch.
+        self.thread_tokens = 2048 if model.config.width <= 128 else 1024
+        self._rows = model.architecture.decoder_rows(search)
+        self._records = model.architecture.recordable and search.reranker is None
+        self._local = threading.local()
+
+    def cost(self, tokens: int) -> int:
+        return self.model.config.positions(tokens) * self._rows
+
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        if len(source) == 1 and self._records and self.model.recordable:
+            done = self._alone(source[0])
+        else:
+            with torch.inference_mode():
+                done = on_host(self.model.search(torch.from_numpy(source), self._search))
+        return lambda: done
+
+    def written_by(self, path: np.ndarray, tokens: int) -> int:
+        return self.model.architecture.written_by(self.model.config, path.tolist(), tokens)
+
+    def release(self) -> bool:
+        return False
+
+    def _alone(self, ids: np.ndarray) -> Translated:
+        """One native call: each thread records the search once for each length."""
+        replays: dict[int, Callable[[np.ndarray], Translated]] = vars(self._local)  # type: ignore[assignment]
+        if (replay := replays.get(len(ids))) is not None:
+            found = replay(ids)
+        else:
+            found, replays[len(ids)] = self._recorded(ids)
+        return found.copy()
+
+    @torch.inference_mode()
+    def _recorded(self, ids: np.ndarray) -> tuple[Translated, Callable[[np.ndarray], Translated]]:
+        model = self.model
+
+        def search() -> tuple[np.ndarray, Translated]:
+            source = model.encode(torch.from_numpy(ids)[None])
+            found = model.architecture.search(model, source, self._search)
+            return source.ids[0, source.prefix : -1].numpy(), on_host(found)
+
+        recording = LaunchGraph(search)
+        inputs, found = recording.result
+
+        def replay(ids: np.ndarray) -> Translated:
+            inputs[:] = ids
+            return recording.replay()[1]
+
+        return found, replay
+
+
+def on_host(found: Hypotheses) -> Translated:
+    """On a CPU these are views."""
+    return Translated._make([None if part is None else part.cpu().numpy() for part in found])
+
+
+_Read = tuple[Source, Source | None, Lattice | None]  # by the teacher, and by any student
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.loop = RecordedLoop()
+        self.readings: dict[tuple[int, bool], LaunchGraph[_Read]] = {}
+
+
+class GreedyRunner(Runner):
+    """With a `queue`, its rounds are CUDA graphs."""
+
+    def __init__(
+        self,
+        model: GLAT,
+        search: Search,
+        drafter: Drafter | None,
+        queue: CudaQueue | None,
+    ) -> None:
+        super().__init__(model, search)
+        self._drafter, self._queue, self._kept = drafter, queue, _Kept()
+        self._graphs = None if queue is None else GraphLoop(queue)
+        self._sizes = None if drafter is None else DraftSizes(model, drafter, search.draft)
+
+    def cost(self, tokens: int) -> int:
+        """A graph's round gathers a shortlist's candidates for the padding too."""
+        padded = self._graphs and self.model.vocabulary.common is not None
+        return super().cost(max(tokens, LEAST_WIDTH) if padded else tokens)
+
+    @torch.inference_mode()
+    def start(self, source: np.ndarray, budget: int) -> Pending:
+        ids, drafter, drafts = torch.from_numpy(source), self._drafter, None
+        size = None if self._sizes is None else self._sizes.for_batch(*ids.shape)
+        loop = self._graphs or (self._kept.loop if self.model.recordable else Loop())
+        with nullcontext() if self._queue is None else self._queue.current():
+            read = self._replayed if len(ids) == 1 and self.model.recordable else self._read
+            encoded, _, frames = read(ids, size is not None)
+            if drafter and size and frames:
+                lattice = drafter.for_teacher(frames)
+                drafts = Drafts(lattice, drafter.lm, size, self._search.tolerance)
+            done = on_host(greedy_search(self.model, encoded, self._search, drafts, loop))
+        if self._sizes and size and done.passes is not None:
+            self._sizes.observe(size(len(ids)), (done.lengths + 1).sum() / done.passes.sum())
+        return lambda: done
+
+    def release(self) -> bool:
+        return self._kept.loop.drop() if self._queue is None else self._queue.release()
+
+    def _read(self, ids: Tensor, drafting: bool) -> _Read:
+        source = self.model.encode(ids)
+        if not (drafting and self._drafter):
+            return source, None, None
+        own = self._drafter.read(ids, source)
+        return source, own, self._drafter.frames(own)
+
+    def _replayed(self, ids: Tensor, drafting: bool) -> _Read:
+        """For one sentence: each thread records the reading once for each length."""
+        key = ids.shape[1], drafting
+        if (recording := self._kept.readings.get(key)) is None:
+            recording = self._kept.readings[key] = LaunchGraph(lambda: self._read(ids, drafting))
+            return recording.result
+        source, own, _ = recording.result
+        source.ids[:, source.prefix : -1] = ids
+        if own and self._drafter:
+            own.ids[:, own.prefix : -1] = self._drafter.own_ids(ids)
+        return recording.replay()

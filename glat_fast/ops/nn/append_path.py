@@ -1,0 +1,45 @@
+"""Adds a pass's accepted tokens to the translations in flight. It never waits for a device."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from glat_fast import _C
+from glat_fast.ops.backends import choose
+from glat_fast.ops.linear_tree_accept import Accepted
+
+GOING, ENDED, CUT = range(3)  # as in AppendPath, in kernels/cpu/kernels.h
+
+
+class Written(NamedTuple):
+    """For each sentence. `capacity` leaves room for a tree after the longest translation."""
+
+    limits: Tensor  # a translation is cut at so many tokens
+    tokens: Tensor  # [B, capacity]; undefined past its length
+    lengths: Tensor
+    status: Tensor
+    passes: Tensor
+    scores: Tensor
+    places: Tensor  # [B, capacity]: in the KV cache, by position. The next tree takes the rest
+
+
+def append_path(accepted: Accepted, end_id: int, written: Written) -> None:
+    """In place. No key moves: the places of the path's nodes follow the prefix's in its list."""
+    if choose(written.tokens.device) == "native":
+        return _C.append_path(*accepted, end_id, *written)
+    limits, tokens, lengths, status, passes, scores, places = written
+    depths, going = torch.arange(accepted.tokens.shape[1], device=tokens.device), status == GOING
+    taken = depths < (accepted.lengths.minimum(limits - lengths) * going)[:, None]
+    ends = taken & (accepted.tokens == end_id)
+    ended = ends.cumsum(1)
+    scores += accepted.log_prob.where(taken & (ended == ends), 0).sum(1)
+
+    at = lengths[:, None] + depths
+    tokens.scatter_(1, at, accepted.tokens)
+    off_path = (accepted.nodes[:, :, None] != depths).all(1)
+    order = off_path.int().argsort(dim=1, stable=True)
+    places.scatter_(1, at, places.gather(1, lengths[:, None] + order))
+    lengths += (taken & (ended == 0)).sum(1)
+    status += going * (ENDED * ended[:, -1].sign() + CUT * (lengths >= limits))
+    passes += going

@@ -1,0 +1,1 @@
+"""Models on disk: our folder, and T5 and Marian checkpoints."""

@@ -1,0 +1,34 @@
+"""Opens a model by name: our folder, a pretrained model's folder, or a name on the hub."""
+
+import os
+from pathlib import Path
+
+from glat_fast.store import folder, pretrained
+from glat_fast.store.pretrained.files import Files
+from glat_fast.store.stored_model import StoredModel
+
+Name = str | os.PathLike[str] | None  # None is the bundled model
+DEFAULT = "default"  # and so is this, unless a folder has that name
+
+
+def own_folder(name: Name) -> Path | None:
+    """None for a pretrained model, and for a name that is not a folder."""
+    bundled = name is None or (name == DEFAULT and not Path(DEFAULT).is_dir())
+    path = folder.BUNDLED if bundled else Path(name or "")
+    return path if folder.is_ours(path) else None
+
+
+def read(
+    name: Name, prefix: str | None = None, needs_tokenizer: bool = True, with_teacher: bool = True
+) -> StoredModel:
+    if (path := own_folder(name)) is not None:
+        return folder.read(path, needs_tokenizer, with_teacher).with_prefix(prefix)
+    assert name is not None
+    return pretrained.read(name).with_prefix(prefix)
+
+
+def digest(name: Name, with_teacher: bool = True, pinned: bool = True) -> str:
+    """Of our model's files; or a pretrained one's name, with its revision if `pinned`."""
+    if (path := own_folder(name)) is not None:
+        return folder.digest(path, with_teacher)
+    return f"{name} at {Files(name or '').digest()}" if pinned else str(name)

@@ -1,0 +1,29 @@
+"""Hugging Face checkpoints as `at` models of ours. No code of theirs is run."""
+
+import os
+
+from glat_fast.errors import UserError
+from glat_fast.store.pretrained import marian, t5
+from glat_fast.store.pretrained.files import Files, Unsupported
+from glat_fast.store.stored_model import StoredModel
+
+FAMILIES = {"t5": t5.read, "marian": marian.read}  # by `model_type`
+
+
+def read(name: str | os.PathLike[str]) -> StoredModel:
+    """Raises Unsupported for a model of another kind, before it fetches any weights."""
+    files = Files(name)
+    fields = files.json("config.json")
+    if (kind := fields.get("model_type")) not in FAMILIES:
+        raise Unsupported(
+            f"{name} is a model of type {kind!r}, and only {' and '.join(FAMILIES)} can be opened"
+        )
+    try:
+        return FAMILIES[kind](files, fields).check(name)
+    except UserError:
+        raise
+    except KeyError as error:
+        raise UserError(f"{name} is not a whole {kind} translator: it lacks {error}") from None
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"the files of {name} do not fit together: {cause}") from None

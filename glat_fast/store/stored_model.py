@@ -1,0 +1,91 @@
+"""A model as it is stored: its config, weights and tokenizer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from glat_fast.archs.config import GLATConfig
+from glat_fast.archs.search import Fusion
+from glat_fast.errors import UserError
+from glat_fast.model.network import Network
+from glat_fast.store import tensors
+from glat_fast.store.tensors import Weights
+from glat_fast.text.tokenizer import LANGUAGE_TAG, Tokenizer
+
+_Network = TypeVar("_Network", bound=Network)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    config: GLATConfig
+    weights: Weights  # in fp32
+    tokenizer: Tokenizer | None
+    compact: bool = False  # whether the weights are int8 on the disk
+    fusion: Fusion | None = None
+    frozen: frozenset[str] = frozenset()  # the weights that have a file of their own
+    teacher: "StoredModel | None" = None  # verifies what this model drafts
+
+    def rounded(self) -> "StoredModel":
+        """To be stored in int8, and with the weights that it will then have."""
+        return replace(self, weights=tensors.expand(tensors.compact(self.weights)), compact=True)
+
+    def network(self, kind: type[_Network]) -> _Network:
+        """It takes these weights, without a copy. Raises RuntimeError if they do not fit."""
+        with _Uninitialised():
+            model = kind(self.config)
+        model.load_state_dict(self.weights, assign=True)
+        return model
+
+    def check(self, origin: object) -> "StoredModel":
+        """`origin` names the weights in an error."""
+        other = f"{origin} does not hold the network that its config describes"
+        for name, shape in _sizes(self.config):
+            if name not in self.weights:
+                raise UserError(f"{other}: it lacks {name}")
+            if (found := list(self.weights[name].shape)) != shape:
+                raise UserError(f"{other}: {name} is {found}, not {shape}")
+        try:
+            lists = self.network(Network).vocabulary
+        except RuntimeError:
+            raise UserError(other) from None
+        if lists.common is not None and (
+            max(lists.common.max(), lists.candidates.max()) >= lists.size or lists.common.min() < 0
+        ):
+            raise UserError(f"the shortlist in {origin} has ids outside the vocabulary")
+        return self
+
+    def with_prefix(self, text: str | None) -> "StoredModel":
+        """None keeps the model's own."""
+        if text is None:
+            return self
+        assert self.tokenizer is not None
+        tag = LANGUAGE_TAG.match(text.strip()) if self.tokenizer.target_proto else None
+        if tag and tag[0] not in self.tokenizer.vocabulary:
+            known = " ".join(self.tokenizer.tags) or "none"
+            raise UserError(f"the model has no language tag {tag[0]}; it has {known}")
+        (ids,) = self.tokenizer.encode([text.strip()])
+        teacher = self.teacher and self.teacher.with_prefix(text)
+        return replace(self, config=replace(self.config, prefix=tuple(ids)), teacher=teacher)
+
+
+def _sizes(config: GLATConfig) -> Iterator[tuple[str, list[int]]]:
+    """Shapes that bound every other, so that a wrong config is refused before it takes memory."""
+    yield "embedding", [config.vocab_size + 1, config.width]
+    for stack, layers in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+        for layer in range(layers):
+            yield f"{stack}.attend.{layer}.out.weight", [config.width, config.attention_width]
+            yield f"{stack}.feed.{layer}.down.weight", [config.width, config.feed_forward]
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips the random start of new weights: it takes a second, and moves the user's generator."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})

@@ -1,0 +1,1 @@
+"""Tokenising, splitting, protection and file formats. It imports no torch."""

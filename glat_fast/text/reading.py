@@ -1,0 +1,140 @@
+"""Reading lines. Every command that takes text comes through here."""
+
+import codecs
+import gzip
+import hashlib
+import logging
+import os
+import select
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+from glat_fast.errors import UserError
+
+log = logging.getLogger(__name__)
+
+MAX_LINE_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 16
+# A pipe that stays empty is waiting for an answer. The more it has sent since the last, the
+# likelier it is a program between two bursts, such as bzcat, and the longer it is given.
+LEAST_PAUSE, MOST_PAUSE, PAUSE_FOR_A_BYTE = 0.002, 0.25, 1e-5  # in seconds
+
+Check = Callable[[str], object]  # raises a UserError for a bad line
+
+# Bad bytes become a lone surrogate, which cannot be encoded again: the error then names their line.
+_MARK_BAD_BYTES = "glat-fast-mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))
+
+
+class Survey(NamedTuple):
+    lines: int
+    digest: str
+
+
+class Reader:
+    """The lines of a stream. Only LF ends one."""
+
+    def __init__(
+        self, file: BufferedIOBase, path: Path | None, encoding: str, check: Check | None
+    ) -> None:
+        try:
+            "".encode(encoding)
+        except (LookupError, UnicodeError):
+            raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from None
+        self.path, self._name = path, str(path or "standard input")
+        self._file, self._encoding = file, encoding
+        self._check, self._warned = check, False
+
+    def __iter__(self) -> Iterator[str]:
+        return (line for line in self.with_pauses() if line is not None)
+
+    def with_pauses(self) -> Iterator[str | None]:
+        """Gives None before it waits for more input."""
+        decoder = codecs.getincrementaldecoder(self._encoding)(_MARK_BAD_BYTES)
+        number, rest, ended, sent = 1, "", False, 0
+        try:
+            while not ended:
+                patience = min(max(LEAST_PAUSE, sent * PAUSE_FOR_A_BYTE), MOST_PAUSE)
+                if not select.select([self._file], [], [], patience)[0]:
+                    sent = 0
+                    yield None
+                ended = not (data := self._file.read1(CHUNK_BYTES))
+                sent += len(data)
+                *lines, rest = (rest + decoder.decode(data, ended)).split("\n")
+                if len(rest) > MAX_LINE_BYTES + len("\ufeff\r") or (ended and rest.strip("\ufeff")):
+                    lines.append(rest)
+                for line in lines:
+                    line = line.removeprefix("\ufeff").removesuffix("\r")
+                    self._inspect(line, number)
+                    yield line
+                    number += 1
+        except UnicodeError:
+            cause = f"not valid {self._encoding}; name the encoding with --encoding"
+            raise self._error(number, cause) from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self._error(number, str(error)) from None
+
+    def survey(self) -> Survey | None:
+        """Read a file through, so that a bad line is found before any work. A pipe gives None."""
+        if not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode):
+            return None
+        start, digest = self._file.tell(), LineDigest()
+        digest.update(self)
+        self._file.seek(start)
+        return Survey(digest.lines, digest.text())
+
+    def _inspect(self, line: str, number: int) -> None:
+        if line.count("\0") > 1 + len(line) // 8:
+            cause = "full of NUL, as UTF-16 is; name the encoding, as in --encoding utf-16-le"
+            raise self._error(number, cause)
+        if len(line.encode()) > MAX_LINE_BYTES:
+            raise self._error(number, "longer than 1 MiB (only LF ends a line)")
+        if "\r" in line and not self._warned:
+            self._warned, place = True, f"{self._name}, line {number}"
+            log.warning("%s holds a CR, and only LF ends a line: tr '\\r' '\\n' converts", place)
+        if self._check is not None:
+            try:
+                self._check(line)
+            except UserError as error:
+                raise self._error(number, str(error)) from None
+
+    def _error(self, number: int, cause: str) -> UserError:
+        return UserError(f"{self._name}, line {number}: {cause}")
+
+
+class LineDigest:
+    """Identifies some lines, however they were encoded or ended."""
+
+    def __init__(self) -> None:
+        self._hash, self.lines = hashlib.sha256(), 0
+
+    def update(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._hash.update(f"{line}\n".encode())
+            self.lines += 1
+
+    def text(self) -> str:
+        return self._hash.hexdigest()
+
+
+def file_or_stream(path: str | os.PathLike[str] | None) -> Path | None:
+    """None, which `-` stands for, is standard input or standard output."""
+    return None if path is None or Path(path) == Path("-") else Path(path)
+
+
+def is_gzip(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def open_lines(path: Path | None, encoding: str, check: Check | None = None) -> Iterator[Reader]:
+    """A file, or standard input if `path` is None."""
+    with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
+        stream = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
+        yield Reader(stream, path, encoding, check)
