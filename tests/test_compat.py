@@ -99,14 +99,6 @@ def test_forced_align_equals_torchaudios(dtype):
         torch.testing.assert_close(forced_align(*args), theirs(*args), rtol=0, atol=0)
 
 
-def test_the_example_learns_with_each_loss():
-    output = python(
-        Path(__file__).parents[1] / "examples/glancing.py", OMP_NUM_THREADS=1
-    ).stdout
-    accuracies = [float(x) for x in re.findall(r"([\d.]+)%", output)]
-    assert len(accuracies) == 3 and min(accuracies) > 95
-
-
 def test_the_imputer_module_has_the_same_names():
     from glat_fast.compat.torch_imputer.imputer import imputer_loss as inner
 

@@ -235,3 +235,50 @@ def test_a_name_that_cannot_be_fetched(tmp_path):
         result = python(*args, stdin="", status=1, HF_HOME=str(tmp_path), **hub)
     (line,) = result.stderr.splitlines()
     assert "some/model, and the hub did not give its config.json" in line
+
+
+@pytest.mark.parametrize(("kind", "stem"), [("t5", ""), ("marian", "model.")])
+def test_the_embedding_may_be_the_decoders_alone(models, kind, stem, tmp_path):
+    model = models(kind)
+    copy = shutil.copytree(model.name, tmp_path / "copy")
+    weights = safetensors.torch.load_file(copy / "model.safetensors")
+    weights[f"{stem}decoder.embed_tokens.weight"] = weights.pop(f"{stem}shared.weight")
+    safetensors.torch.save_file(weights, copy / "model.safetensors")
+    translator = Translator.load(copy, "cpu", "fp32", prefix=model.own_prefix)
+    assert torch.equal(our_logits(translator, model), our_logits(ours(model), model))
+
+
+def test_a_multilingual_model_needs_its_tag(models):
+    model = models("marian")
+    translator, bare = Translator.load(model.name), {"split": False, "protect": False}
+    with pytest.raises(ValueError, match="line 2 has none: give --prefix one of >>deu<< >>fra<<"):
+        translator.translate([">>deu<< one", "two"], **bare)
+    tagged = Translator.load(model.name, prefix=">>deu<<").translate(["one"], **bare)
+    assert translator.translate([">>deu<< one"], **bare) == tagged
+
+
+def test_a_character_that_only_the_vocabulary_has(models):
+    model = models("marian")
+    assert GLAT.load(model.name).tokenizer.encode(["oneü"]) == [
+        model.tokenizer("oneü").input_ids[:-1]
+    ]
+
+
+def test_a_cached_model_opens_offline_at_any_revision(models, tmp_path):
+    """As the hub's library leaves one that has only a pickle, in two commits."""
+    model, repo = models("t5"), tmp_path / "hub/models--some--model"
+    old, new = "a" * 40, "b" * 40
+    for commit in (old, new):
+        files = shutil.copytree(model.name, repo / "snapshots" / commit)
+        (files / "model.safetensors").unlink()
+        torch.save(model.theirs.state_dict(), files / "pytorch_model.bin")
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(new)
+    code = f"""
+        from glat_fast import GLAT
+        from glat_fast.store.loading import digest
+        for name in "some/model", "some/model@{old}":
+            print(GLAT.load(name).config.width, digest(name))
+    """
+    lines = python("-c", code, HF_HUB_CACHE=tmp_path / "hub", HF_HUB_OFFLINE=1).stdout.splitlines()
+    assert lines == [f"32 some/model at {new}", f"32 some/model@{old} at {old}"]

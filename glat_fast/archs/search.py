@@ -90,12 +90,11 @@ class Hypotheses(NamedTuple):
     passes: Tensor | None = None  # of a left-to-right decoder, for each source
 
     def best(self, sources: int, count: int, sort_keys: Tensor) -> "Hypotheses":
-        """Each source's `count` candidates of most sort_key."""
+        """Each source's `count` candidates with the greatest keys."""
         each = len(sort_keys) // sources
-        order = sort_keys.view(sources, each).argsort(dim=1, descending=True, stable=True)[
-            :, :count
-        ]
-        rows = (order + order.new_tensor(range(0, len(sort_keys), each))[:, None]).flatten()
+        order = sort_keys.view(sources, each).argsort(dim=1, descending=True, stable=True)
+        firsts = order.new_tensor(range(0, len(sort_keys), each))
+        rows = (order[:, :count] + firsts[:, None]).flatten()
         scores = None if self.scores is None else self.scores[rows]
         return Hypotheses(
             self.tokens[rows], self.lengths[rows], self.paths, scores, sort_keys[rows]

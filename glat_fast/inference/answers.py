@@ -28,11 +28,11 @@ def best_choices(
     """For each rank up to `count`: every piece's candidate, and whether each line has that rank.
 
     `sort_keys` is [pieces, candidates], best first, and `texts` the same in one list. `owners` has
-    each piece's line. A line's sort_key is the sum of its pieces'.
+    each piece's line. A line's key is the sum of its pieces'.
     """
     pieces, kept = sort_keys.shape
     choices, possible = np.zeros((count, pieces), np.int64), np.zeros((count, lines), bool)
-    # For each line, its best ways so far: a sort_key, and a chain of (piece, candidate, earlier).
+    # For each line, its best ways so far: a key, and a chain of (piece, candidate, earlier).
     ways: list[list[tuple[float, Any]]] = [[(0.0, None)] for _ in range(lines)]
     for piece, (line, row) in enumerate(zip(owners.tolist(), sort_keys.tolist(), strict=True)):
         own = texts[piece * kept : (piece + 1) * kept]
@@ -40,9 +40,7 @@ def best_choices(
             n for n in range(kept) if n == 0 or (row[n] > -np.inf and own[n] not in own[:n])
         ]
         longer = (
-            (sort_key + row[n], (piece, n, chain))
-            for sort_key, chain in ways[line]
-            for n in distinct[:count]
+            (key + row[n], (piece, n, chain)) for key, chain in ways[line] for n in distinct[:count]
         )
         ways[line] = heapq.nlargest(count, longer, key=lambda way: way[0])
     for line, best in enumerate(ways):
@@ -94,7 +92,7 @@ class Answers:
         return batch if kept == 1 else (batch[:, None] * kept + np.arange(kept)).ravel()
 
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Scores and sort_keys, [pieces, candidates]. A piece with no tokens costs nothing."""
+        """Scores and sort keys, [pieces, candidates]. A piece with no tokens costs nothing."""
         scores, sort_keys = np.zeros((2, len(self._pieces.sizes), self._kept))
         for batch, found in self._results:
             scores.flat[self._places(batch)] = found.scores

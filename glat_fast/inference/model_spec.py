@@ -26,9 +26,7 @@ class ModelSpec:
     drafter: "ModelSpec | None" = None
     with_teacher: bool = True  # if not, a folder's is left unread
     stamp: tuple[tuple[int, int], ...] | None = None  # of a folder's files, when it was loaded
-    carried: tuple[
-        tuple[StoredModel, bytes], ...
-    ] = ()  # a model and any teacher, with weights apart
+    carried: tuple[tuple[StoredModel, bytes], ...] = ()  # a model and any teacher; weights apart
     untagged: bool = False  # it carries a model that `needs_tags`
 
     @classmethod

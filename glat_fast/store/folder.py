@@ -56,10 +56,8 @@ def save(folder: Path, model: StoredModel) -> None:
     if (teacher := model.teacher) is not None:
         files[TEACHER_WEIGHTS] = tensors.dumps(pairing.beyond(model, teacher), teacher.compact)
         files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
-    extra, settings = (
-        [name for name in EXTRA_FILES if name in files],
-        model.fusion.settings() if model.fusion else {},
-    )
+    extra = [name for name in EXTRA_FILES if name in files]
+    settings = model.fusion.settings() if model.fusion else {}
     described = Described(model.config, extra, settings, teacher.config if teacher else None)
     _write(folder, files, described)
 

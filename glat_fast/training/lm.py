@@ -128,10 +128,8 @@ def _frames(
     parts: StoredModel, codec: FlatCodec, sources: list[str], device: torch.device
 ) -> tuple[list[int], list[tuple[torch.Tensor, ...]]]:
     """The lines that the model can read whole, and in that order their batches for a beam."""
-    net, ids = (
-        Translator.of(replace(parts, teacher=None), device, None).model,
-        codec.encode_flat(sources),
-    )
+    net = Translator.of(replace(parts, teacher=None), device, None).model
+    ids = codec.encode_flat(sources)
     sizes = ids.lengths()
     order = [i for i in np.argsort(-sizes).tolist() if 0 < sizes[i] <= net.config.max_source]
     if not order:

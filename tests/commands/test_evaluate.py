@@ -44,3 +44,13 @@ def test_mistakes(glat, evaluate, tmp_path):
     assert "overwrite" in glat.refused(*evaluate, *ref, "--output", tmp_path / "ref")
     assert "Without --ref" in glat.refused(*evaluate)
     assert (tmp_path / "ref").read_text("utf-8").splitlines() == GERMAN
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("我们明天去车站。", "zh"), ("わたしは駅へ行きます。", "char")]
+)
+def test_bleu_is_tokenised_for_the_script(glat, evaluate, tmp_path, text, name):
+    ref = "--ref", toy.write(tmp_path / "ref", [text] * len(ENGLISH))
+    assert f"tok:{name}|" in json.loads(glat(*evaluate, *ref).out)["bleu_signature"]
+    assert "tok:intl|" in glat(*evaluate, *ref, "--tokenize", "intl").out
+    assert "--tokenize must be" in glat.refused(*evaluate, *ref, "--tokenize", "13b")

@@ -77,3 +77,17 @@ def test_drafting_options_reach_the_actors(translator, both):
     assert (
         [written[x] for x in odd] == verified.translate(odd, **options) != verified.translate(odd)
     )
+
+
+def test_a_list_of_files_and_each_earlier_step_once(translator, tmp_path):
+    files = [toy.write(tmp_path / f"{n}.txt", ENGLISH[n : n + 1]) for n in range(2)]
+    calls = tmp_path / "calls"
+
+    def noted(row):
+        with calls.open("a") as file:
+            file.write("x")
+        return row
+
+    dataset = ray_data.translate(ray.data.read_text([*map(str, files)]).map(noted), translator)
+    written = {row["translation"] for row in dataset.take_all()}
+    assert written == set(translator.translate(ENGLISH[:2])) and calls.read_text() == "xx"

@@ -1,4 +1,4 @@
-"""The package alone, around placeholder models: a faithful one, and a hostile one."""
+"""The package alone, around made-up models: a faithful one, and a hostile one."""
 
 import json
 import random
@@ -102,6 +102,7 @@ def test_each_half_can_be_turned_off():
 def test_keep_and_language():
     assert shown("Ask Acme Inc. Sales now.", keep=("Acme Inc. Sales", "q*")) == ["Ask X1 now."]
     assert len(shown("Am 3. Mai kam er.", language="de-AT")) == 1
+    assert len(shown("Am 3. Mai kam er.", language="deu")) == 1
     assert len(shown("Am 3. Mai kam er.")) == 2
 
 

@@ -98,10 +98,8 @@ def beam_search(net: Network, source: Source, width: int, kept: int) -> Hypothes
     steps = Steps(net, source, width, choose)
     count, device = len(steps.live), steps.live.device
     best, ended = steps.live.new_full((count, kept, steps.most), PAD), torch.zeros_like(steps.live)
-    sort_keys, passes = (
-        torch.full((count, kept), -torch.inf, device=device),
-        torch.zeros_like(ended),
-    )
+    sort_keys = torch.full((count, kept), -torch.inf, device=device)
+    passes = torch.zeros_like(ended)
     prefixes = steps.live.new_full((count * width, 1), net.start_id)
     totals = F.pad(torch.zeros(count, 1, device=device), (0, width - 1), value=-torch.inf)
     while True:
@@ -121,10 +119,8 @@ def beam_search(net: Network, source: Source, width: int, kept: int) -> Hypothes
             order = means.argsort(dim=1, descending=True, stable=True)[:, :kept]
             written = F.pad(prefixes[:, 1:], (0, steps.most + 1 - steps.words), value=PAD)
             every = torch.cat([best[live], written.unflatten(0, (-1, width))], 1)
-            best[live], sort_keys[live] = (
-                every.take_along_dim(order[..., None], 1),
-                means.gather(1, order),
-            )
+            best[live] = every.take_along_dim(order[..., None], 1)
+            sort_keys[live] = means.gather(1, order)
 
         going = ((ended[live] < width) & ~at_limit).nonzero()[:, 0]
         if len(going) == 0:

@@ -117,9 +117,8 @@ def _tokenizer(files: Files, size: int) -> Tokenizer:
         model = pieces.read(files.path(file))
         own = {piece.piece: piece for piece in model.pieces}
         rarest = min(piece.score for piece in model.pieces)
-        for (
-            text
-        ) in by_id.values():  # transformers finds a character's id even if the model lacks it
+        # transformers finds a character's id even if the model lacks it.
+        for text in by_id.values():
             if len(text) == 1:
                 own.setdefault(text, pieces.Piece(piece=text, score=rarest))
         listed = [_piece(by_id.get(index), index, own) for index in range(size)]
