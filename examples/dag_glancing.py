@@ -42,7 +42,7 @@ def loss(model: Model, source: Tensor, target: Tensor) -> Tensor:
     lengths = torch.full_like(sizes, VERTICES), sizes
 
     def graph(hidden: Tensor, links: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.linear_gather(hidden, model.words, target.clamp(min=0)).mT, links
+        return ops.linear_gather(hidden, model.words, target.clamp(min=0)), links
 
     with torch.no_grad():  # the first pass: which target does the best path put on each vertex?
         hidden, links = model.decode(inputs)

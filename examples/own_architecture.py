@@ -51,8 +51,9 @@ class StopHalfway(glat_fast.Callback):
 if __name__ == "__main__":
     glat_fast.register_architecture("padded", Padded)
     run: dict[str, Any] = {"src": sys.argv[1], "valid_src": sys.argv[1], "out": sys.argv[2]}
+    run |= {"encoder_layers": 1, "decoder_layers": 1, "dropout": 0, "precision": "fp32"}
     run["glance_ratio"] = lambda step, steps: 0.5 * math.cos(step / steps * math.pi / 2)
-    glat_fast.train(arch="padded", width=32, steps=400, lr=0.01, callbacks=[StopHalfway()], **run)
+    glat_fast.train(arch="padded", width=32, steps=300, lr=0.01, callbacks=[StopHalfway()], **run)
     result = glat_fast.train(resume=True, **run)
     print(f"BLEU {result.valid_bleu:.1f} after {result.steps} steps")
     print(glat_fast.Translator.load(result).translate(["three one four"]))

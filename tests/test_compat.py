@@ -1,12 +1,11 @@
 import itertools
 import math
-import re
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_near, doubles, ids, leaf, python
+from harness import assert_near, doubles, ids, leaf
 from oracles import dag_paths
 
 from glat_fast.compat import da_transformer

@@ -20,7 +20,7 @@ def test_an_architecture_from_outside_trains_resumes_and_translates(tmp_path):
     pairs = toy.write(tmp_path / "pairs.tsv", map("\t".join, zip(*toy.pairs(600), strict=True)))
     result = python(example, pairs, tmp_path / "model", OMP_NUM_THREADS=1)
     score, translation = result.stdout.splitlines()
-    assert float(re.fullmatch(r"BLEU (\S+) after 400 steps", score)[1]) > 90
+    assert float(re.fullmatch(r"BLEU (\S+) after 300 steps", score)[1]) > 90
     assert translation == "['drei eins vier']" and len(example.read_text().splitlines()) < 60
 
     evaluate = "-m", "glat_fast", "evaluate", "--model", tmp_path / "model", "--src", pairs

@@ -7,7 +7,7 @@ import torch
 from harness import assert_near, ids
 
 from glat_fast import GLAT, GLATConfig, backend
-from glat_fast.archs import autoregressive
+from glat_fast.archs.autoregressive import scoring
 from glat_fast.archs.length import MAX_LENGTH_GAP, length_scores, likeliest_lengths
 from glat_fast.model.packing import PAD
 
@@ -70,7 +70,7 @@ def test_a_beam_that_holds_everything_finds_the_best(seed):
     model = network("at", vocab_size=3, max_positions=5, decoder_layers=1)
     every = [list(words) for n in range(5) for words in itertools.product(range(3), repeat=n)]
     candidates = ids([words + [PAD] * (4 - len(words)) for words in every])
-    wanted = [every[autoregressive.score(model, ids([s]), candidates).argmax()] for s in SOURCES]
+    wanted = [every[scoring.score(model, ids([s]), candidates).argmax()] for s in SOURCES]
     assert translated(model, beam=128) == wanted
 
 
@@ -100,7 +100,7 @@ def test_a_candidates_score():
     model, candidates = network("at"), [[3, 4, 5], [6], [7, 7], [8, 0, 1]]
     padded = ids([row + [PAD] * (3 - len(row)) for row in candidates])
     wanted = [mean_log_prob(model, [[1, 2], [3]][i // 2], row) for i, row in enumerate(candidates)]
-    assert_near(autoregressive.score(model, ids([[1, 2], [3, PAD]]), padded), torch.stack(wanted))
+    assert_near(scoring.score(model, ids([[1, 2], [3, PAD]]), padded), torch.stack(wanted))
 
 
 @pytest.mark.parametrize("copy", ["uniform", "soft"])

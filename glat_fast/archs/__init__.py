@@ -48,7 +48,7 @@ def named(name: str) -> Architecture:
         if name not in BUILT_IN and name not in known:
             names = ", ".join({**BUILT_IN, **_registered, **known})
             raise UserError(
-                f"arch must be one of {names}, not {name!r}; any other must be registered"
+                f"--arch must be one of {names}, not {name!r}; any other must be registered"
             )
         register_architecture(name, BUILT_IN.get(name) or known[name].load())
     return _registered[name]

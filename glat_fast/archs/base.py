@@ -20,7 +20,7 @@ _MOST = {"lengths": 129, "iterations": 4096, "beam": MAX_BEAM, "n_best": MAX_BEA
 _REFUSALS = {
     "lengths": "several lengths need a model that predicts the length",
     "reranker": "a reranker needs a one-pass model with several candidates",
-    "iterations": "iterations are for a model that decodes again and again",
+    "iterations": "iterations are for a model that decodes several times, as mask-predict does",
     "beam": "a beam is for an autoregressive or CTC model",
     "n_best": "several hypotheses need a model that has several candidates, and scores them",
     "scores": "scores need a model that gives a translation's probability",

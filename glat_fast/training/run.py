@@ -100,7 +100,7 @@ class Run:
     feed_forward: int | None = _count("[default: 4 times the width]", most=65536)
     heads: int | None = _count(_PRESET, most=256)
     max_positions: int | None = _count("Of a sentence, after upsampling. [default: 256]", 4, 4096)
-    upsampling: float | None = _real("CTC's frames for each source token, from 1 to 3.", 1, 100)
+    upsampling: float | None = _real("CTC's frames for each source token, from 1 to 3.", 0, 100)
     shortlist: int | None = _count("Translate with N common pieces and each sentence's own.", 0)
     copy: str | None = _text("[default: soft]", "uniform|soft|projected")
 

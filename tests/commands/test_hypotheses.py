@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.archs import autoregressive
+from glat_fast.archs.autoregressive import scoring
 
 ENGLISH, GERMAN = toy.pairs(30, seed=5)
 AS_IT_IS = {"split": False, "protect": False}
@@ -63,7 +63,7 @@ def test_an_autoregressive_score_is_that_of_its_words(models, precision, slack):
     net = translator.model
     for text, score in translator.hypotheses(ENGLISH[:1], 3)[0]:
         target = ids_of(net, text)
-        mean = autoregressive.score(net, ids_of(net, ENGLISH[0]), target).item()
+        mean = scoring.score(net, ids_of(net, ENGLISH[0]), target).item()
         assert score == pytest.approx(mean * (target.numel() + 1), abs=slack)
 
 

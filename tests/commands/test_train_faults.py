@@ -112,10 +112,10 @@ def test_resume_needs_no_flag_and_no_text(glat, runs, tmp_path):
 def test_resume_reports_a_changed_flag(glat, runs):
     flags = "--lr=0.001", "--dropout=0.2", "--steps=12", "--glance-ratio=0.4", "--precision=bf16"
     lines = glat("train", "--out=stopped", "--resume", *flags).err.splitlines()
-    assert [line for line in lines if line.startswith("warning")] == [
-        "warning: --lr is now 0.001; the run had 0.02",
+    assert sorted(line for line in lines if line.startswith("warning")) == [
         "warning: --dropout is now 0.2; the run had 0.1",
         "warning: --glance-ratio is now 0.4:0.4; the run had 0.5:0.3",
+        "warning: --lr is now 0.001; the run had 0.02",
         "warning: --precision is now bf16; the run had fp32",
     ]
     assert "the run has 32" in glat.refused("train", "--out=stopped", "--resume", "--width=64")

@@ -56,7 +56,7 @@ def test_batches_keep_to_the_budget(models, monkeypatch, arch, factor):
 )
 def test_splitting_drops_nothing(line, sizes):
     tokenizer = Tokenizer.train([line, *toy.pairs(50)[0]], 200 if sizes else 21)
-    pieces = split_line(line, tokenizer, 5)
+    pieces = split_line(line, tokenizer, 5, "en")
     assert [token for piece in pieces for token in piece] == tokenizer.encode([line])[0]
     assert len(pieces) > 1 and max(map(len, pieces)) <= 5
     assert sizes in (None, list(map(len, pieces)))

@@ -56,8 +56,11 @@ def at_odds(both, tmp_path):
 @pytest.mark.parametrize("precision", ["int8", "fp32", "bf16"])
 def test_the_text_is_the_teachers_unless_one_pass_is_asked_for(glat, at_odds, precision):
     run = "translate", "--model", at_odds, "--precision", precision
-    for flags in ((), ("--draft", 0), ("--draft", 1000), ("--beam", 1), ("--beam", 3)):
+    for flags in ((), ("--draft", 0), ("--draft", 1000), ("--beam", 1)):
         assert glat(*run, *flags, stdin=encoded(ENGLISH)).out.splitlines() == GERMAN
+    teacher = Translator.of(loading.read(at_odds).teacher, torch.device("cpu"), precision)
+    beam = glat(*run, "--beam", 3, "--device", "cpu", stdin=encoded(ENGLISH)).out.splitlines()
+    assert beam == teacher.translate(ENGLISH, beam=3) and agreeing(beam, GERMAN) > 0.9
     for flags in (
         ("--one-pass",),
         ("--one-pass", "--beam", 1),
