@@ -77,7 +77,8 @@ def their_logits(model):
 
 def their_translation(model, line, beam):
     """Under our limit of length. A beam's last step can only end it."""
-    most = 2 * (len(model.tokenizer(line).input_ids) - 1) + 10
+    most = 3 * (len(model.tokenizer(line).input_ids) - 1) + 24
+    most = min(most, getattr(model.theirs.config, "max_position_embeddings", 512) - 1)
     batch = model.tokenizer(model.prefix + line, return_tensors="pt")
     options = {"num_beams": beam, "early_stopping": True} if beam > 1 else {"num_beams": 1}
     end, size = model.tokenizer.eos_token_id, model.theirs.config.vocab_size

@@ -10,8 +10,8 @@ import ray
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.inference.engine import window_lines
 from glat_fast.inference.translator import Translator
+from glat_fast.inference.windows import window_lines
 
 __all__ = ["translate", "translate_files"]
 
@@ -82,7 +82,5 @@ class _Actor:
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
         _check_columns(batch.column_names, self._column, self._output_column)
-        texts = batch[self._column].to_pylist()
-        lines = self._translator.translate(["" if t is None else t for t in texts], **self._options)
-        column = pyarrow.array(lines, pyarrow.string(), mask=[text is None for text in texts])
-        return batch.append_column(self._output_column, column)
+        lines = self._translator.translate(batch[self._column], **self._options)
+        return batch.append_column(self._output_column, pyarrow.array(lines, pyarrow.string()))

@@ -15,9 +15,11 @@ class GLATConfig(NetworkConfig):
     """The network's shape. The defaults are the tiny preset's."""
 
     arch: str = "glat-ctc"
+    copy: str = ""  # by default the architecture's
 
     def __post_init__(self) -> None:
         least, most = self.architecture.upsampling
+        object.__setattr__(self, "copy", self.copy or self.architecture.default_copy)
         super().__post_init__()
         # A preset's upsampling is for CTC. One that needs more gets its least, and room for that.
         if 1 <= self.upsampling <= GLATConfig.upsampling < least:
@@ -32,7 +34,8 @@ class GLATConfig(NetworkConfig):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "GLATConfig":
-        """From what JSON makes of `asdict(config)`."""
+        """From what JSON makes of `asdict(config)`. Format 1 had only one way to copy."""
+        fields = {"copy": "uniform"} | fields
         ids = {name: tuple(fields.get(name, ())) for name in ("prefix", "suppressed")}
         return cls(**dict[str, Any](fields | ids, form=LayerForm(**fields.get("form", {}))))
 

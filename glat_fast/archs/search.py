@@ -88,6 +88,7 @@ class Hypotheses(NamedTuple):
     scores: Tensor | None = None  # log-probabilities; -inf where there is no candidate
     sort_keys: Tensor | None = None  # what ranked the candidates, if their scores did not
     passes: Tensor | None = None  # of a left-to-right decoder, for each source
+    cut: Tensor | None = None  # likewise: whether its best reached the limit of length
 
     def best(self, sources: int, count: int, sort_keys: Tensor) -> "Hypotheses":
         """Each source's `count` candidates with the greatest keys."""

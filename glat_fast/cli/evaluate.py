@@ -40,6 +40,7 @@ def evaluate(
     protect: options.Protect = True,
     keep: options.Keep = None,
     language: options.Language = None,
+    target_language: options.TargetLanguage = None,
     device: options.Device = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -47,7 +48,9 @@ def evaluate(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Score a model: sacreBLEU, chrF and sentences a second."""
-    text = TextOptions.of(split, protect, keep, language)
+    text = TextOptions.of(
+        split=split, protect=protect, keep=keep, language=language, target_language=target_language
+    )
     sides = rows([src, *ref], encoding) if ref else Files(src, None, "--ref").pairs(encoding)
     sources, *references = map(list, zip(*sides, strict=True))
     from glat_fast.archs.search import Search

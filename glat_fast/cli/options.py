@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from glat_fast.text.options import FORMATS
+
 Model = Annotated[
     str | None,
     Option(
@@ -44,7 +46,7 @@ Threads = Annotated[
 BatchTokens = Annotated[
     int | None, Option(min=1, metavar="N", help="Positions in a batch, after CTC's upsampling.")
 ]
-Resume = Annotated[bool, Option("--resume", help="Go on from FILE.partial.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from FILE.partial, as is the default.")]
 Lengths = Annotated[
     int, Option(min=1, metavar="M", help="Decode this many lengths, and pick one. Not with CTC.")
 ]
@@ -97,7 +99,28 @@ Language = Annotated[
     str | None,
     Option(metavar="CODE", help="Of the source, for splitting. [default: the model's, or en]"),
 ]
-Column = Annotated[
-    int | None, Option(min=1, metavar="N", help="Translate this column of tab-separated lines.")
+TargetLanguage = Annotated[
+    str | None,
+    Option(metavar="CODE", help="For numbers and units. [default: the model's, if it tells]"),
 ]
-Field = Annotated[str | None, Option(metavar="NAME", help="Translate this string of JSON Lines.")]
+
+# Of a file:
+Format = Annotated[
+    str | None,
+    Option(metavar="|".join(FORMATS), help="[default: by the input's suffix, or else text]"),
+]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="NAME|N", help="Translate this column. A name means a header. May be repeated."),
+]
+Field = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Translate this string of JSON Lines, as a.b. May be repeated."),
+]
+Suffix = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="Add each translation beside its column, under this longer name."),
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHARACTER", help="Between a table's cells. [default: the file's]")
+]

@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Option
 
 from glat_fast.cli import options
-from glat_fast.text import records
 from glat_fast.text.options import TextOptions
 from glat_fast.text.reading import file_or_stream, open_lines
 
@@ -34,24 +33,32 @@ def translate(
         int | None, Option(min=1, metavar="N", help="As --scores, with up to N translations.")
     ] = None,
     scores: Annotated[
-        bool, Option("--scores", help="Write JSON Lines, with each line's log-probability.")
+        bool, Option("--scores", help="Add log-probabilities, and flags for what to check.")
     ] = False,
     shortlist: options.Shortlist = True,
     split: options.Split = True,
     protect: options.Protect = True,
     keep: options.Keep = None,
     language: options.Language = None,
+    target_language: options.TargetLanguage = None,
+    format: options.Format = None,
     column: options.Column = None,
     field: options.Field = None,
+    suffix: options.Suffix = None,
+    delimiter: options.Delimiter = None,
     device: options.Devices = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
     batch_tokens: options.BatchTokens = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Translate text: one line out for each line in."""
-    text = TextOptions.of(split, protect, keep, language, column, field)
-    with open_lines(file_or_stream(source), encoding, records.parser(text)) as reader:
+    """Translate lines of text, a document, or a table's columns."""
+    text = TextOptions.of(
+        source, split=split, protect=protect, keep=keep, language=language,
+        target_language=target_language, format=format, column=column, field=field, suffix=suffix,
+        delimiter=delimiter,
+    )  # fmt: skip
+    with open_lines(file_or_stream(source), encoding) as reader:
         from glat_fast.archs.search import Search
         from glat_fast.hardware import cpu_threads
         from glat_fast.inference.jobs.job import Job

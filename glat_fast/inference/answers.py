@@ -1,6 +1,7 @@
 """From a window's translated batches back to its lines."""
 
 import heapq
+import re
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -8,18 +9,15 @@ import numpy as np
 
 from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Running, Translated
-from glat_fast.text import records
-from glat_fast.text.segments import Segments
+from glat_fast.text.segments import Notes, Segments
 from glat_fast.text.sentence import Align
+
+_LOOP = re.compile(r"(.{2,200}?)\1{2,}.{0,200}\Z")  # of a translation that never ended
 
 
 class Hypothesis(NamedTuple):
     text: str
     score: float  # a natural log-probability
-
-
-def json_line(hypotheses: list[Hypothesis]) -> str:
-    return records.as_json({"hypotheses": [one._asdict() for one in hypotheses]})
 
 
 def best_choices(
@@ -64,28 +62,33 @@ class Answers:
         """`results` has each batch with the indices of its pieces."""
         self._segments, self._pieces, self._results = segments, pieces, results
         self._runner, self._codec, self._kept = runner, codec, runner.kept
-        self._texts = [""] * (len(pieces.sizes) * runner.kept)  # of each piece's candidates
+        self._texts = np.full(len(pieces.sizes) * runner.kept, "", object)  # of each candidate
         for batch, found in results:
             texts = codec.decode_padded(found.tokens, found.lengths)
-            for place, text in zip(self._places(batch).tolist(), texts, strict=True):
-                self._texts[place] = text
+            if found.cut is not None:
+                for row in np.flatnonzero(found.cut) * self._kept:
+                    texts[row] = _LOOP.sub(r"\1", texts[row])
+            self._texts[self._places(batch)] = texts
+        self._texts = self._texts[self._places(pieces.originals)]
 
-    def lines(self) -> list[Any]:
+    def lines(self) -> tuple[list[Any], Notes]:
+        """The notes are those of the first hypotheses."""
         if (count := self._runner.n_best) is None:
-            return self._finished(self._texts, None)
+            return self._finished(self._texts.tolist(), None)
         scores, sort_keys = self._numbers()
-        owners = np.array(self._pieces.each_with(self._segments.owners), np.int64)
-        choices, possible = best_choices(
-            self._texts, sort_keys, owners, self._segments.lines, count
-        )
-        lines: list[dict[str, float]] = [{} for _ in range(self._segments.lines)]
-        for choice, exists in zip(choices, possible, strict=True):
+        size, by_sentence = self._segments.lines, np.array(self._segments.owners, np.int64)
+        by_sentence[self._segments.phrases] = size  # a line that is not read
+        owners = np.array(self._pieces.each_with(by_sentence.tolist()), np.int64)
+        choices, possible = best_choices(self._texts.tolist(), sort_keys, owners, size + 1, count)
+        lines, notes = [dict[str, float]() for _ in range(size)], list[Notes]()
+        for choice, exists in zip(choices, possible[:, :size], strict=True):
             places = np.arange(len(choice)) * self._kept + choice
-            texts = self._finished([self._texts[place] for place in places.tolist()], choice)
+            texts, noted = self._finished(self._texts[places].tolist(), choice)
+            notes.append(noted)
             totals = np.bincount(owners, scores.flat[places], len(lines)).astype(float).tolist()
             for line in np.flatnonzero(exists).tolist():
                 lines[line].setdefault(texts[line], totals[line])  # a repair may make two alike
-        return [[Hypothesis(*pair) for pair in found.items()] for found in lines]
+        return [[Hypothesis(*pair) for pair in found.items()] for found in lines], notes[0]
 
     def _places(self, batch: np.ndarray) -> np.ndarray:
         kept = self._kept
@@ -99,16 +102,18 @@ class Answers:
             sort_keys.flat[self._places(batch)] = (
                 found.scores if found.sort_keys is None else found.sort_keys
             )
-        return scores, sort_keys
+        return scores[self._pieces.originals], sort_keys[self._pieces.originals]
 
-    def _finished(self, texts: list[str], choice: np.ndarray | None) -> list[str]:
+    def _finished(self, texts: list[str], choice: np.ndarray | None) -> tuple[list[str], Notes]:
         """From one text for each piece: its first candidate, or the one in `choice`."""
         has_paths = bool(self._results) and self._results[0][1].paths is not None
 
         def align(index: int) -> Align | None:
-            if not (has_paths and self._pieces.sizes[index]):
+            if not (
+                has_paths and self._pieces.sizes[original := int(self._pieces.originals[index])]
+            ):
                 return None
-            return partial(self._aligned, index, 0 if choice is None else int(choice[index]))
+            return partial(self._aligned, original, 0 if choice is None else int(choice[index]))
 
         return self._segments.finish(self._pieces.joined(texts), align)
 

@@ -12,6 +12,7 @@ import torch
 from glat_fast import _C
 from glat_fast.model.packing import PAD
 from glat_fast.text import pieces
+from glat_fast.text.letters import UNKNOWN
 from glat_fast.text.sentences import starts as sentence_starts
 from glat_fast.text.tokenizer import Tokenizer
 
@@ -105,7 +106,7 @@ def _spelling(tokenizer: Tokenizer) -> "_C.Spelling | None":
     model = pieces.Model.FromString(tokenizer.target_proto or tokenizer.proto)
     if model.trainer_spec.byte_fallback or model.denormalizer_spec.precompiled_charsmap:
         return None
-    unwritten = {pieces.Piece.CONTROL: "", pieces.Piece.UNKNOWN: model.trainer_spec.unk_surface}
+    unwritten = {pieces.Piece.CONTROL: "", pieces.Piece.UNKNOWN: UNKNOWN}
     texts = "\0".join([unwritten.get(piece.type, piece.piece) for piece in model.pieces])
     return _C.Spelling(_WHITE.sub(" ", texts).split("\0"))
 
@@ -116,13 +117,23 @@ class Cut(NamedTuple):
 
 
 class Pieces:
-    """Piece i is sentence i. One that was cut has a size of 0, and its own pieces after those."""
+    """Piece i is sentence i. One that was cut has a size of 0, and its own pieces after those.
+
+    One that repeats an earlier piece, its original, has a size of 0 too.
+    """
 
     def __init__(self, sentences: list[str], codec: Codec, limit: int, language: str) -> None:
-        self.ids, self._sentences = codec.encode_flat(sentences), len(sentences)
+        self.ids, self.sentences = codec.encode_flat(sentences), len(sentences)
         self.sizes, self.cuts = self.ids.lengths(), dict[int, Cut]()
-        if len(self.ids.ids) <= limit:
-            return
+        if len(self.ids.ids) > limit:
+            self._cut(sentences, codec, limit, language)
+        self.originals = places = np.arange(len(self.sizes))
+        if len({*sentences}) < len(sentences):
+            firsts = map(dict[str, int]().setdefault, sentences, itertools.count())
+            self.originals = np.append(np.fromiter(firsts, np.int64), places[len(sentences) :])
+            self.sizes[self.originals != places] = 0
+
+    def _cut(self, sentences: list[str], codec: Codec, limit: int, language: str) -> None:
         rows: list[list[int]] = []
         for index in np.flatnonzero(self.sizes > limit).tolist():
             first = len(sentences) + len(rows)
@@ -139,7 +150,7 @@ class Pieces:
 
     def joined(self, texts: list[str]) -> list[str]:
         """From a text for each piece to one for each sentence."""
-        whole = texts[: self._sentences]
+        whole = texts[: self.sentences]
         for index, cut in self.cuts.items():
             whole[index] = " ".join(filter(None, texts[cut.pieces.start : cut.pieces.stop]))
         return whole

@@ -28,6 +28,7 @@ class Translated(NamedTuple):
     scores: np.ndarray | None = None
     sort_keys: np.ndarray | None = None
     passes: np.ndarray | None = None
+    cut: np.ndarray | None = None
 
     def copy(self) -> "Translated":
         return Translated._make([None if part is None else part.copy() for part in self])
@@ -69,6 +70,8 @@ class Runner:
         self.n_best, self.kept = search.n_best, search.kept
         readers = [model] if search.reranker is None else [model, search.reranker.model]
         self.max_source = min(reader.config.max_source for reader in readers)
+        if model.architecture.causal:  # its translation must have room to end
+            self.max_source = min(self.max_source, max(1, model.config.max_target * 2 // 5))
         # A narrow model needs more rows to outweigh Python's cost for each batch.
         self.thread_tokens = 2048 if model.config.width <= 128 else 1024
         self._rows = model.architecture.decoder_rows(search)

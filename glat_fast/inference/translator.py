@@ -9,27 +9,30 @@ from typing import Any
 import torch
 
 from glat_fast.archs.search import Search
-from glat_fast.errors import UserError
 from glat_fast.glat import GLAT, Reranker
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
+from glat_fast.inference import columns
 from glat_fast.inference.answers import Hypothesis
 from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.cuda import queue_of
 from glat_fast.inference.drafter import Drafter
-from glat_fast.inference.engine import Engine, local_engine, translations, window_lines, windows
+from glat_fast.inference.engine import Engine
 from glat_fast.inference.graphs import GraphRunner
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.inference.runners import GreedyRunner, Runner
+from glat_fast.inference.windows import local_engine, translations, window_lines
 from glat_fast.model import int8
 from glat_fast.ops.backends import choose
 from glat_fast.store import pairing
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.formats import Item
+from glat_fast.text.languages import asked_for
+from glat_fast.text.notes import Tally
 from glat_fast.text.options import TextOptions
-from glat_fast.text.reading import MAX_LINE_BYTES
-from glat_fast.text.segments import Segmenter
+from glat_fast.text.segments import Languages, Segmenter
 from glat_fast.text.tokenizer import Tokenizer
 
-_REMEMBERED = 8  # searches and handlings
+_REMEMBERED = 8  # searches and options
 
 
 class Translator:
@@ -51,7 +54,7 @@ class Translator:
         self._tags: tuple[str, ...] = ()  # of which each line must begin with one
         drafter = None if teacher is None else Drafter(model, teacher)
         self._runner_for = lru_cache(_REMEMBERED)(partial(_runner, drafter))
-        self._codec_for = lru_cache(FlatCodec)
+        self._codec_for, self._languages_of = lru_cache(FlatCodec), lru_cache(self._languages)
         self._segmenter_for = lru_cache(_REMEMBERED)(Segmenter)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,12 +133,14 @@ class Translator:
         protect: bool = True,
         keep: Iterable[str | re.Pattern[str]] = (),
         language: str | None = None,
+        target_language: str | None = None,
     ) -> list[str]:
-        """One translation for each line, in order.
+        """One translation for each line, in order. A null of a pandas or Arrow column gives None.
 
         `split` cuts a line into sentences, by the rules of `language` (by default the model's), and
         keeps the space between them. `protect` sees that URLs, tags, format fields, numbers and the
-        like come out as they went in, and whatever a regular expression in `keep` matches.
+        like come out as they went in, and whatever a regular expression in `keep` matches. Numbers
+        and units are written as `target_language` does, by default the model's.
 
         If the model has a teacher, the text is the teacher's. Its student drafts at most `draft`
         tokens for each of its passes, by default as many as pay. With a `tolerance`, a drafted
@@ -150,9 +155,14 @@ class Translator:
         candidate that the decoder or the reranker reads.
         """
         search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
-        return self.run(
-            sentences, search, batch_tokens, TextOptions.of(split, protect, keep, language)
+        options = TextOptions.of(
+            split=split,
+            protect=protect,
+            keep=keep,
+            language=language,
+            target_language=target_language,
         )
+        return self.run(sentences, search, batch_tokens, options)
 
     def hypotheses(
         self,
@@ -170,6 +180,7 @@ class Translator:
         protect: bool = True,
         keep: Iterable[str | re.Pattern[str]] = (),
         language: str | None = None,
+        target_language: str | None = None,
     ) -> list[list[Hypothesis]]:
         """For each line, up to `n_best` different translations with their log-probabilities.
 
@@ -178,41 +189,57 @@ class Translator:
         if n_best is None:
             raise TypeError("n_best must be an integer, not None")
         search = Search(lengths, reranker, None, beam, n_best, one_pass, tolerance, draft)
-        return self.run(
-            sentences, search, batch_tokens, TextOptions.of(split, protect, keep, language)
+        options = TextOptions.of(
+            split=split,
+            protect=protect,
+            keep=keep,
+            language=language,
+            target_language=target_language,
         )
+        return self.run(sentences, search, batch_tokens, options)
 
     def run(
         self,
         sentences: Iterable[str],
         search: Search,
         batch_tokens: int | None,
-        handling: TextOptions,
+        options: TextOptions,
     ) -> list[Any]:
         """`translate` or `hypotheses`, for the rest of the package."""
-        if isinstance(sentences, str | bytes):
-            raise TypeError("sentences must be a list of strings, not one string")
-        engine = self.engine(search, batch_tokens, handling)
-        most = window_lines(self.model.embedding.device.type)
-        parts = translations([local_engine(engine)], windows(_checked(sentences), most))
-        translated = [line for lines in parts for line in lines]
+        items, engine = (
+            columns.items(sentences, options.protect),
+            self.engine(search, batch_tokens, options),
+        )
+        most, tally = window_lines(self.model.embedding.device.type), Tally()
+        translated: list[Any] = []
+        for batch, done in translations([local_engine(engine)], items, most):
+            for index in sorted(done.notes):
+                tally.add(batch.window.numbers[index], done.notes[index])
+            translated += done.texts if batch.plain else _with_kept(batch.items, done.texts, search)
         self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None
         return translated
 
-    def engine(self, search: Search, batch_tokens: int | None, handling: TextOptions) -> Engine:
+    def engine(self, search: Search, batch_tokens: int | None, options: TextOptions) -> Engine:
         net, settled = self.settled(search)
         if search.reranker is None:
             runner = self._runner_for(net, settled, choose(net.embedding.device))
         else:
             runner = Runner(net, replace(settled, reranker=self._reranker(search.reranker)))
         codec = self._codec_for(net.tokenizer)
-        segmenter = self._segmenter_for(handling, net.config.language, codec, self._tags)
+        segmenter = self._segmenter_for(options, self._languages_of(net), codec)
         return Engine(runner, codec, segmenter, batch_tokens)
 
     def settled(self, search: Search) -> tuple[GLAT, Search]:
         """The network whose text it is, and the search, checked against that."""
         net = self.model if self.teacher is None or search.wants_student else self.teacher
         return net, net.settled(search, has_drafter=self.teacher is not None)
+
+    def _languages(self, net: GLAT) -> Languages:
+        """A prefix, if it names a target, knows better than the config."""
+        assert net.tokenizer is not None
+        config, pieces = net.config, net.tokenizer.vocabulary
+        prefix = "".join(pieces[index] for index in config.prefix).replace("▁", " ").strip()
+        return Languages(config.language, asked_for(prefix) or config.target_language, self._tags)
 
     def _reranker(self, name: "Translator | str | os.PathLike[str]") -> Reranker:
         if not isinstance(name, Translator):
@@ -242,10 +269,12 @@ def _runner(drafter: Drafter | None, model: GLAT, search: Search, backend: str) 
     return Runner(model, search)
 
 
-def _checked(sentences: Iterable[str]) -> Iterator[str]:
-    for number, line in enumerate(sentences, 1):
-        if not isinstance(line, str):
-            raise TypeError(f"sentence {number} is {type(line).__name__}, not str")
-        if len(line if line.isascii() else line.encode()) > MAX_LINE_BYTES:
-            raise UserError(f"sentence {number} is longer than 1 MiB")
-        yield line
+def _with_kept(items: list[Item], texts: list[Any], search: Search) -> Iterator[Any]:
+    rest = iter(texts)
+    for item in items:
+        if isinstance(item, str):
+            yield next(rest)
+        elif item is columns.NULL:
+            yield None
+        else:
+            yield item.source if search.n_best is None else [Hypothesis(item.source, 0.0)]

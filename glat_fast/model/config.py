@@ -81,6 +81,7 @@ class NetworkConfig:
     end_id: int | None = None  # ends a source, and an autoregressive target
     suppressed: tuple[int, ...] = ()  # ids that no search writes
     language: str | None = None  # of the source, if it is known: a code such as "en"
+    target_language: str | None = None  # likewise, unless a prefix names it
 
     def __post_init__(self) -> None:
         if self.copy not in COPIES:
@@ -103,8 +104,9 @@ class NetworkConfig:
         for value in (*self.prefix, *self.suppressed, self.start_id or 0, self.end_id or 0):
             if not (isinstance(value, int) and 0 <= value < self.vocab_size):
                 raise UserError(f"the id {value!r} is outside the vocabulary of {self.vocab_size}")
-        if not isinstance(self.language, str | None):
-            raise UserError(f"language must be a code such as en, not {self.language!r}")
+        for name in ("language", "target_language"):
+            if not isinstance(code := getattr(self, name), str | None):
+                raise UserError(f"{name} must be a code such as en, not {code!r}")
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
 

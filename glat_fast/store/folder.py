@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import zlib
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +19,9 @@ from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
 # 1 lacks `copy`. 2 lacks `form`, the special ids, `ranking` and `extra_files`, and has only fp32
-# weights. The defaults are what those models do. 3 lacks `teacher`, and is still written for a
-# model that has none.
-FORMAT_VERSION, FORMAT_WITHOUT_TEACHER = 4, 3
+# weights. The defaults are what those models do. 3 lacks `target_language`, `teacher` and
+# `checksums`.
+FORMAT_VERSION = 4
 CONFIG, WEIGHTS, TOKENIZER = FILES = "config.json", "model.safetensors", "tokenizer.model"
 FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = "frozen.safetensors", "target.model", "lm.safetensors"
 TEACHER_FILES = "teacher.safetensors", "teacher-tokenizer.model", "teacher-target.model"
@@ -35,12 +37,16 @@ class Described(NamedTuple):
     extra: list[str]  # which of EXTRA_FILES the model has
     ranking: dict[str, Any]  # the settings of its language model, if it has one
     teacher: GLATConfig | None = None
+    # Each file's CRC-32. While a file is being replaced, the old one's is there too.
+    checksums: dict[str, list[int]] | None = None
 
-    def json(self) -> bytes:
-        version = FORMAT_WITHOUT_TEACHER if self.teacher is None else FORMAT_VERSION
+    def json(self, version: int = FORMAT_VERSION) -> bytes:
         fields = {"format_version": version, "arch": self.config.arch, **asdict(self.config)}
+        if self.config.target_language is None:
+            del fields["target_language"]
         fields |= {"ranking": self.ranking, "extra_files": self.extra}
         fields |= {} if self.teacher is None else {"teacher": asdict(self.teacher)}
+        fields |= {} if self.checksums is None else {"checksums": self.checksums}
         return (json.dumps(fields, indent=2) + "\n").encode()
 
 
@@ -76,11 +82,41 @@ def _tokenizer_files(tokenizer: Tokenizer | None, *names: str) -> dict[str, byte
 
 
 def _write(folder: Path, files: dict[str, bytes], described: Described) -> None:
-    for name, data in (files | {CONFIG: described.json()}).items():
-        if not ((folder / name).is_file() and (folder / name).read_bytes() == data):
-            write_atomically(folder / name, data)
+    """A kill at any point leaves files that the config vouches for."""
+    names = [
+        x for x in (WEIGHTS, TOKENIZER, *described.extra) if x in files or (folder / x).is_file()
+    ]
+    new = {x: [zlib.crc32(files[x]) if x in files else _checksum(folder / x)] for x in names}
+    changed = [
+        x for x in files if not ((folder / x).is_file() and (folder / x).read_bytes() == files[x])
+    ]
+    with suppress(UserError):
+        if changed and (sums := (old := read_config(folder)).checksums):
+            either = sums | {x: sums.get(x, []) + new[x] for x in changed}
+            write_atomically(folder / CONFIG, old._replace(checksums=either).json())
+    for name in changed:
+        write_atomically(folder / name, files[name])
+    config = described._replace(checksums=new).json()
+    if not ((folder / CONFIG).is_file() and (folder / CONFIG).read_bytes() == config):
+        write_atomically(folder / CONFIG, config)
     for name in set(EXTRA_FILES) - set(described.extra):
         (folder / name).unlink(missing_ok=True)
+
+
+def _checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(1 << 18):
+            total = zlib.crc32(chunk, total)
+    return total
+
+
+def _verify(folder: Path, checksums: dict[str, list[int]] | None, names: list[str]) -> None:
+    """After all that can name a fault more exactly."""
+    for name in names:
+        path, known = folder / name, (checksums or {}).get(name)
+        if known and path.is_file() and _checksum(path) not in known:
+            raise UserError(f"{path} is damaged: it does not have its checksum in {CONFIG}")
 
 
 def export(folder: Path, model: StoredModel, tokenizer_path: Path | None) -> None:
@@ -111,13 +147,14 @@ def read_config(folder: Path) -> Described:
             raise ValueError(f"a model has no file called {unknown.pop()}")
         settings, teacher = dict(fields.pop("ranking", {})), fields.pop("teacher", None)
         teacher = None if teacher is None else GLATConfig.from_json(dict(teacher))
-        return Described(GLATConfig.from_json(fields), extra, settings, teacher)
+        sums = {name: [*map(int, x)] for name, x in dict(fields.pop("checksums", {})).items()}
+        return Described(GLATConfig.from_json(fields), extra, settings, teacher, sums or None)
     except (ValueError, TypeError) as error:
         raise UserError(f"cannot read {folder / CONFIG}: {error}") from None
 
 
 def read(folder: Path, needs_tokenizer: bool = True, with_teacher: bool = True) -> StoredModel:
-    config, extra, settings, teacher = read_config(folder)
+    config, extra, settings, teacher, checksums = read_config(folder)
     own = [name for name in extra if name not in TEACHER_FILES]
     _need(folder, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *own)
     tokenizer = _read_tokenizer(folder, extra, config, TOKENIZER, TARGET_TOKENIZER)
@@ -127,13 +164,16 @@ def read(folder: Path, needs_tokenizer: bool = True, with_teacher: bool = True) 
     weights, compact = tensors.expand(stored) | frozen, tensors.is_compact(stored)
     model = StoredModel(config, weights, tokenizer, compact, ranked, frozenset(frozen))
     model.check(folder / WEIGHTS)
+    _verify(folder, checksums, [WEIGHTS, TOKENIZER, *own])
     if teacher is None or not with_teacher:
         return model
     _need(folder, TOKENIZER, TEACHER_WEIGHTS, TEACHER_TOKENIZER, *extra)
     tokenizer = _read_tokenizer(folder, extra, teacher, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
     stored = tensors.read(folder / TEACHER_WEIGHTS)
     rest = StoredModel(teacher, tensors.expand(stored), tokenizer, tensors.is_compact(stored))
-    return pairing.paired(model, pairing.completed(model, rest).check(folder / TEACHER_WEIGHTS))
+    whole = pairing.completed(model, rest).check(folder / TEACHER_WEIGHTS)
+    _verify(folder, checksums, [*TEACHER_FILES])
+    return pairing.paired(model, whole)
 
 
 def _read_tokenizer(
@@ -159,11 +199,12 @@ def _read_fusion(folder: Path, settings: dict[str, Any]) -> Fusion:
 
 
 def digest(folder: Path, with_teacher: bool = True) -> str:
-    """Identifies a model, wherever its folder is. Without its teacher, as if it never had one."""
+    """Identifies a model, wherever its folder is. Without its teacher, as it was in format 3."""
     described, config = read_config(folder), (folder / CONFIG).read_bytes()
-    if described.teacher is not None and not with_teacher:
+    if (described.teacher or described.checksums) and not with_teacher:
         extra = [name for name in described.extra if name not in TEACHER_FILES]
-        config = (described := described._replace(extra=extra, teacher=None)).json()
+        described = described._replace(extra=extra, teacher=None, checksums=None)
+        config = described.json(version=3)
     files = (folder / name for name in (WEIGHTS, TOKENIZER, *described.extra))
     return tensors.digest(files, hashlib.sha256(config).digest())
 

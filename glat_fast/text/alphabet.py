@@ -1,8 +1,14 @@
 """What a model's tokenizer can spell, learned by asking it."""
 
+import re
 import unicodedata
 from functools import lru_cache
 from typing import Protocol
+
+_JOINERS = "\u200c\u200d"
+_JOINED = re.compile(
+    f"[\u0600-\u0dff][{_JOINERS}]"
+)  # they are spelling in Arabic and Indic scripts
 
 
 class Speller(Protocol):
@@ -28,10 +34,11 @@ class Alphabet:
         return self._unspelt.intersection(text)
 
     def for_model(self, text: str) -> str:
-        """With accents composed, and without the invisible characters that it cannot spell."""
+        """With accents composed, and no invisible character but a joiner that it can spell."""
         if text.isascii():
             return text
-        invisible = {ord(c): None for c in self.unspelt(text) if is_invisible(c)}
+        joiners = set(_JOINERS) - self.unspelt(_JOINERS) if _JOINED.search(text) else ()
+        invisible = {ord(c): None for c in set(text) if is_invisible(c) and c not in joiners}
         return unicodedata.normalize("NFC", text.translate(invisible))
 
     def _spells(self, text: str) -> bool:

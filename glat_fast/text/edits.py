@@ -19,6 +19,12 @@ class Edit(NamedTuple):
     touches_left: bool = False
     touches_right: bool = False
 
+    @classmethod
+    def exactly(cls, output: str, start: int, end: int, text: str) -> "Edit":
+        """It touches what the text that it replaces did."""
+        left, right = output[start - 1 : start], output[end : end + 1]
+        return cls(start, end, text, bool(left.strip()), bool(right.strip()))
+
 
 def in_order(edits: list[Edit]) -> list[Edit]:
     """Those at one place keep their order."""
@@ -26,10 +32,12 @@ def in_order(edits: list[Edit]) -> list[Edit]:
 
 
 def apply(text: str, edits: list[Edit]) -> str:
-    """They must not overlap."""
+    """Of two that overlap, the first is made."""
     parts: list[str] = []
     at, last = 0, None
     for edit in [*in_order(edits), None]:
+        if edit and edit.start < at:
+            continue
         between, at = text[at : edit and edit.start], edit.end if edit else 0
         if last is not None:
             between = _after(last, between, parts)

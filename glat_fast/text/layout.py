@@ -1,20 +1,26 @@
 """Cuts a text into sentences, and the things between them that are copied as they are."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import regex
 
-from glat_fast.text import sentences, spans
-from glat_fast.text.alphabet import Alphabet
+from glat_fast.text import languages, sentences, spans, templates
 from glat_fast.text.options import TextOptions
 from glat_fast.text.placeholders import MOST_IN_A_SENTENCE
-from glat_fast.text.sentence import Guarded, Sentence
-from glat_fast.text.spans import Kind, Span
+from glat_fast.text.quantities import DIGITS
+from glat_fast.text.sentence import Copied, Guard, Guarded, Sentence
+from glat_fast.text.span import Kind, Span, between
 
 Part = str | Sentence
 
-_LETTER = regex.compile(r"\p{L}")
+MOST_NUMBERS = 16  # in a sentence; among more, a model loses its place
+_MOST_NESTED = 8  # of ICU's choices
+_HELD = (Kind.WORD, Kind.FIELD, Kind.MARK)
+_LETTER, _WORD = regex.compile(r"\p{L}"), regex.compile(r"[\p{L}\p{M}]{2}|\p{Lo}")
+_ABBREVIATION = re.compile(r"[A-Z]{2,6}")
 _HARD_SPACE = re.compile("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 # Bullets, numbers, boxes to tick, and Markdown's headings and quotations.
 _LIST_MARKS = re.compile(
@@ -22,57 +28,128 @@ _LIST_MARKS = re.compile(
 )
 
 
-class Cutter:
-    def __init__(self, handling: TextOptions, language: str, alphabet: Alphabet) -> None:
-        self._handling, self._language, self._alphabet = handling, language, alphabet
-        self._keep = [re.compile(pattern) for pattern in handling.keep]
+class Layout(NamedTuple):
+    parts: list[Part]
+    join: Callable[[list[str]], str] = "".join  # from what each part became
 
-    def parts(self, text: str) -> list[Part]:
+
+class Cutter:
+    def __init__(self, options: TextOptions, guard: Guard) -> None:
+        self._options, self._guard = options, guard
+        self._keep = [re.compile(pattern) for pattern in options.keep]
+
+    def layout(self, text: str, depth: int = 0) -> Layout:
+        if not self._options.protect:
+            return Layout(self._parts(text, []))
+        if "{" in text and depth < _MOST_NESTED and (choices := [*templates.choices(text)]):
+            return self._with_choices(text, choices, depth)
+        if (renamed := templates.numbered(text, found := self._spans(text))) is None:
+            return Layout(self._parts(text, found))
+        text, unnumbered = renamed
+        return Layout(self._parts(text, self._spans(text)), lambda done: unnumbered("".join(done)))
+
+    def _with_choices(self, text: str, choices: list[templates.Choice], depth: int) -> Layout:
+        """In its sentence a choice is a field, and each of its branches is a text of its own."""
+        count, *names = itertools.islice(templates.field_names(text), 1 + len(choices))
+        outer, at, inner = "", 0, list[Layout]()
+        for choice, name in zip(choices, names, strict=True):
+            outer, at = outer + text[at : choice.start] + name, choice.end
+            for start, end in choice.branches:
+                branch = text[start:end].replace("#", count if choice.counts else "#")
+                inner.append(self.layout(branch, depth + 1))
+        layouts = [self.layout(outer + text[at:], depth + 1), *inner]
+
+        def join(done: list[str]) -> str:
+            rest = iter(done)
+            texts = (each.join([*itertools.islice(rest, len(each.parts))]) for each in layouts)
+            whole = next(texts)
+            for choice, name in zip(choices, names, strict=True):
+                written, at = "", choice.start
+                for start, end in choice.branches:
+                    written, at = written + text[at:start] + next(texts), end
+                whole = whole.replace(name, written.replace(count, "#") + text[at : choice.end])
+            return whole
+
+        return Layout([part for each in layouts for part in each.parts], join)
+
+    def _spans(self, text: str) -> list[Span]:
+        return spans.find(text, self._guard.alphabet, self._keep, self._options.format)
+
+    def _parts(self, text: str, found: list[Span]) -> list[Part]:
         """The strings and the sentences' own texts add up to `text`."""
-        protect, parts = self._handling.protect, list[Part]()
-        found = spans.find(text, self._alphabet, self._keep) if protect else []
-        for block, inside, between in _cut(text, found, self._breaks(text, found)):
-            start = _LIST_MARKS.match(block).end() if protect else 0  # type: ignore[union-attr]
+        options, parts = self._options, list[Part]()
+        for block, inside, after in _cut(text, found, self._breaks(text, found)):
+            start = _LIST_MARKS.match(block).end() if options.protect else 0  # type: ignore[union-attr]
             start = min([start, *(s.start for s in inside if s.start < start < s.end)])
             (marks, *_), (block, inside, _) = _cut(block, inside, [(start, start)])
             parts.append(marks)
-            starts = sentences.starts(block, inside, self._language) if self._handling.split else ()
+            starts = sentences.starts(block, inside, self._guard.source) if options.split else ()
             for sentence, own, _ in _cut(block, inside, [(at, at) for at in starts]):
                 own = _joined(sentence, own)
-                crowding = [span[:2] for span in own[MOST_IN_A_SENTENCE :: MOST_IN_A_SENTENCE + 1]]
-                for piece, held, copied in _cut(sentence, own, crowding):
+                cuts = _crowding(sentence, own) if options.protect else []
+                for piece, held, copied in _cut(sentence, own, cuts):
                     parts += *self._trimmed(piece, held), copied
-            parts.append(between)
+            parts.append(after)
         return [part for part in parts if part]
 
     def _breaks(self, text: str, found: list[Span]) -> list[tuple[int, int]]:
-        """Block tags and the like, and tabs and line breaks outside any span."""
+        """Block tags and the like, and outside any span tabs and the line breaks that are meant."""
         breaks = [(span.start, span.end) for span in found if span.kind is Kind.BREAK]
-        if _HARD_SPACE.search(text):
-            starts, ends = [0, *(s.end for s in found)], [*(s.start for s in found), len(text)]
-            for run in zip(starts, ends, strict=True):
-                spaces = _HARD_SPACE.finditer(text, *run)
-                breaks += [m.span() for m in spaces if self._handling.split or "\n" in m[0]]
+        for run in between(found, 0, len(text)) if _HARD_SPACE.search(text) else ():
+            for space in _HARD_SPACE.finditer(text, *run):
+                if self._options.split and self._options.format != "markdown":
+                    breaks += [space.span()] * (not sentences.is_wrap(text, *space.span()))
+                elif self._options.split or "\n" in space[0]:
+                    breaks.append(space.span())
         return sorted(breaks)
 
     def _trimmed(self, text: str, held: list[Span]) -> list[Part]:
         """The model sees neither the space and marks at either end, nor a text without a word."""
-        start, end = len(text) - len(text.lstrip()), len(text.rstrip())
-        if held and held[0].kind is Kind.MARK and held[0].start <= start:
-            start, held = len(text) - len(text[held[0].end :].lstrip()), held[1:]
-        if held and held[-1].kind is Kind.MARK and held[-1].end >= end:
-            end, held = len(text[: held[-1].start].rstrip()), held[:-1]
-        if held:  # a span of --keep may begin or end with space
-            start, end = min(start, held[0].start), max(end, held[-1].end)
+        start, end = _inside_marks(text, held)
         if start >= end:
             return [text]
-        if not self._handling.protect:
+        if not self._options.protect:
             return [text[:start], Sentence(text[start:end]), text[end:]]
-        runs = zip([start, *(s.end for s in held)], [*(s.start for s in held), end], strict=True)
-        if not any(_LETTER.search(text, *run) for run in runs):
+        held = [span.moved(-start) for span in held if start <= span.start < end]
+        core, guard = text[start:end], self._guard
+        prose = " ".join(core[a:b] for a, b in between(held, 0, len(core)))
+        if not _WORD.search(prose) or self._is_abbreviation(core):
             return [text]
-        held = [Span(span.start - start, span.end - start, span.kind) for span in held]
-        return [text[:start], Guarded(text[start:end], held, self._alphabet), text[end:]]
+        copied = languages.is_translated(prose, guard.source, guard.target)
+        return [text[:start], Copied(core) if copied else Guarded(core, held, guard), text[end:]]
+
+    def _is_abbreviation(self, text: str) -> bool:
+        """STOP is a word that the model knows, and SKU is not."""
+        pieces = self._guard.alphabet.pieces
+        return (
+            bool(_ABBREVIATION.fullmatch(text))
+            and min(pieces(text.lower()), pieces(text.title())) > 1
+        )
+
+
+def _inside_marks(text: str, held: list[Span]) -> tuple[int, int]:
+    """Of a pair, the first is trimmed only with the second, or if that is in another sentence."""
+    start, end, first, last = 0, len(text), 0, len(held) - 1
+    pairs = [span.pair for span in held]
+
+    def is_loose(span: Span, kind: Kind) -> bool:
+        alone = span.kind is kind and pairs.count(span.pair) == 1
+        return span.kind is Kind.MARK or span.character.isspace() or alone
+
+    while True:
+        start, end = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
+        if first > last:
+            return start, end
+        left, right = held[first], held[last]
+        leads, trails = left.start <= start, right.end >= end
+        around = first < last and leads and trails and left.pair == right.pair >= 0
+        if around or (leads and is_loose(left, Kind.OPEN)):
+            start, first = left.end, first + 1
+            end, last = (right.start, last - 1) if around else (end, last)
+        elif trails and is_loose(right, Kind.CLOSE):
+            end, last = right.start, last - 1
+        else:  # a span of --keep may begin or end with space
+            return min(start, left.start), max(end, right.end)
 
 
 def _cut(
@@ -84,17 +161,48 @@ def _cut(
         inside = []
         while index < len(found) and (span := found[index]).start < following:
             if span.start < end:
-                inside.append(Span(span.start - start, span.end - start, span.kind))
+                inside.append(span.moved(-start))
             index += 1
         yield text[start:end], inside, text[end:following]
         start = following
 
 
+def _crowding(text: str, found: list[Span]) -> list[tuple[int, int]]:
+    """Where to cut a sentence that has too many spans or numbers."""
+    held = [span for span in found if span.kind in _HELD]
+    cuts = [span[:2] for span in held[MOST_IN_A_SENTENCE :: MOST_IN_A_SENTENCE + 1]]
+    marks = [span for span in found if span.kind is Kind.OPEN]
+    cuts += [(span.start,) * 2 for span in marks[MOST_IN_A_SENTENCE::MOST_IN_A_SENTENCE]]
+    starts = [
+        number.start()
+        for run in between(found, 0, len(text))
+        for number in DIGITS.finditer(text, *run)
+        if text[number.start() - 1] == " "
+    ]
+    if len(starts) > MOST_NUMBERS:
+        cuts += [(at, at) for at in starts[MOST_NUMBERS // 2 :: MOST_NUMBERS // 2]]
+    return sorted(cuts)
+
+
 def _joined(text: str, found: list[Span]) -> list[Span]:
-    """Spans with only space between them share a placeholder, which keeps its order if one must."""
+    """Spans with only space between them share a placeholder, which keeps its order if one must.
+
+    So do a pair of marks and the span that is all they enclose.
+    """
     joined: list[Span] = []
+
+    def touches(last: Span, span: Span) -> bool:
+        return not text[last.end : span.start].strip()
+
     for span in found:
-        if joined and not text[joined[-1].end : span.start].strip():
+        if span.kind is Kind.CLOSE and joined and touches(joined[-1], span):
+            first, *inner = joined[-1:] if joined[-1].pair == span.pair else joined[-2:]
+            if first.pair == span.pair and all(
+                touches(first, x) and x.kind in _HELD for x in inner
+            ):
+                del joined[-1 - len(inner) :]
+                span = Span(first.start, span.end, inner[0].kind if inner else Kind.MARK)
+        if joined and span.kind in _HELD and joined[-1].kind in _HELD and touches(joined[-1], span):
             last = joined.pop()
             span = Span(last.start, span.end, span.kind if span.kind is last.kind else Kind.FIELD)
         joined.append(span)

@@ -1,24 +1,17 @@
-"""What is done to a line around the model."""
+"""What is done to a text around the model, and where in a file that text is."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-
-import babel
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
 
 from glat_fast.errors import UserError
+from glat_fast.text.languages import is_language
 
-
-def language_code(name: str) -> str:
-    """The code by which sentencex knows it: "de" for de-AT, deu and ger."""
-    code = re.split("[-_]", name)[0].lower()
-    if len(code) == 3:
-        code = babel.core.get_global("language_aliases").get(code, code).partition("_")[0]
-    return code
-
-
-def _is_language(name: str) -> bool:
-    return language_code(name) in babel.Locale("en").languages
+TABLES = ("csv", "tsv", "jsonl", "parquet")
+FORMATS = ("text", "markdown", "html", *TABLES)
+_SUFFIXES = {"md": "markdown", "htm": "html", "xhtml": "html", "ndjson": "jsonl", "pq": "parquet"}
 
 
 @dataclass(frozen=True)
@@ -27,31 +20,50 @@ class TextOptions:
     protect: bool = True
     keep: tuple[str | re.Pattern[str], ...] = ()
     language: str | None = None  # of the source; by default the model's, or else English
-    column: int | None = None  # from 1
-    field: str | None = None
+    column: tuple[str | int, ...] = ()  # names, or numbers from 1
+    field: tuple[str, ...] = ()
+    target_language: str | None = None  # by default the model's, if it tells
+    format: str = "text"
+    suffix: str | None = None
+    delimiter: str | None = None
 
     @classmethod
-    def of(
-        cls,
-        split: bool,
-        protect: bool,
-        keep: Iterable[str | re.Pattern[str]] | None,
-        language: str | None,
-        column: int | None = None,
-        field: str | None = None,
-    ) -> "TextOptions":
-        patterns = (keep,) if isinstance(keep, str | re.Pattern) else tuple(keep or ())
-        return cls(split, protect, patterns, language, column, field)
+    def of(cls, source: Path | None = None, **flags: Any) -> "TextOptions":
+        """From flags, each of which may be None. By default the format is that of `source`."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        given |= {name: _several(given.get(name, ())) for name in ("keep", "column", "field")}
+        given["column"] = tuple(int(x) if str(x).isdecimal() else x for x in given["column"])
+        if given.get("delimiter") in ("\\t", "tab"):
+            given["delimiter"] = "\t"
+        options = cls(**given)
+        return options if "format" in given else options.as_in(format_of(source))
+
+    def as_in(self, kind: str | None) -> "TextOptions":
+        """A file of no known kind is a table if a column or a field is named."""
+        if kind not in TABLES and (self.column or self.field):
+            kind = "jsonl" if self.field else "tsv" if self.delimiter in (None, "\t") else "csv"
+        return replace(self, format=kind or "text")
+
+    @property
+    def columns(self) -> tuple[str | int, ...]:
+        return self.column or self.field
 
     def __post_init__(self) -> None:
-        if self.column is not None and self.field is not None:
+        if self.format not in FORMATS:
+            raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r}")
+        if self.column and self.field:
             raise UserError("give --column or --field, not both")
-        if self.column is not None and self.column < 1:
-            raise UserError(f"--column counts from 1, and cannot be {self.column}")
+        if any(isinstance(number, int) and number < 1 for number in self.column):
+            raise UserError("--column counts from 1")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UserError(f"--delimiter must be one character, not {self.delimiter!r}")
+        if self.suffix == "":
+            raise UserError("--suffix cannot be empty: without it, a column is replaced")
         if self.keep and not self.protect:
             raise UserError("--keep is a part of protection, and cannot go with --no-protect")
-        if self.language is not None and not _is_language(self.language):
-            raise UserError(f"the language must be a code such as en or de, not {self.language!r}")
+        for name in filter(None, (self.language, self.target_language)):
+            if not is_language(name):
+                raise UserError(f"the language must be a code such as en or de, not {name!r}")
         for pattern in self.keep:
             try:
                 re.compile(pattern)
@@ -61,9 +73,24 @@ class TextOptions:
                 ) from None
 
     def identity(self) -> str:
-        """What a resumed job may not change. Defaults add nothing."""
-        values = ((field, getattr(self, field.name)) for field in fields(self))
-        return ", ".join(f"{f.name} {value!r}" for f, value in values if value != f.default)
+        """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
+        usual = {each.name: each.default for each in fields(self)}
+        usual["format"] = self.as_in(None).format
+        values = {name: value for name in usual if (value := getattr(self, name)) != usual[name]}
+        values |= {x: values[x][0] for x in ("column", "field") if len(values.get(x, ())) == 1}
+        return ", ".join(f"{name} {value!r}" for name, value in values.items())
 
 
 AS_IT_IS = TextOptions(split=False, protect=False)
+
+
+def format_of(path: Path | None) -> str | None:
+    """By its suffix, under .gz too."""
+    name = "" if path is None else path.name.lower().removesuffix(".gz")
+    suffix = Path(name).suffix[1:]
+    return kind if (kind := _SUFFIXES.get(suffix, suffix)) in FORMATS else None
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(dict.fromkeys(value)) if many else (value,)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from glat_fast.errors import UserError
+from glat_fast.text.formats.delimited import unquoted
 from glat_fast.text.reading import open_lines
-from glat_fast.text.records import unquoted
 
 Pair = tuple[str, str]
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from glat_fast.text.edits import Edit, Place
-from glat_fast.text.spans import Kind
+from glat_fast.text.span import Kind
 
 MOST_IN_A_SENTENCE = 9
 _LETTERS = "XZQY"  # a sentence takes the first that it does not use so itself
@@ -22,9 +22,10 @@ class Held(NamedTuple):
 class Placeholders:
     """X1, X2 and so on."""
 
-    def __init__(self, source: str) -> None:
-        unused = (x for x in _LETTERS if not re.search(rf"(?i)\b{x}+\b|{x}\s?\d", source))
-        self.stem = next(unused, None)
+    def __init__(self, source: str | None) -> None:
+        """None for a sentence that needs none."""
+        unused = (x for x in _LETTERS if not re.search(rf"(?i)\b{x}+\b|{x}\s?\d", source or ""))
+        self.stem = None if source is None else next(unused, None)
 
     def name(self, index: int) -> str:
         """Without a free letter the model is shown nothing, and each span is put in as if lost."""

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import logging
 import os
+import re
 import select
 import stat
 import sys
@@ -13,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
-from typing import NamedTuple
 
 from glat_fast.errors import UserError
 
@@ -24,17 +24,13 @@ CHUNK_BYTES = 1 << 16
 # A pipe that stays empty is waiting for an answer. The more it has sent since the last, the
 # likelier it is a program between two bursts, such as bzcat, and the longer it is given.
 LEAST_PAUSE, MOST_PAUSE, PAUSE_FOR_A_BYTE = 0.002, 0.25, 1e-5  # in seconds
+_AFTER_AN_ENDING = re.compile(r"(?<=\n)|(?<=\r)(?=[^\n])")
 
 Check = Callable[[str], object]  # raises a UserError for a bad line
 
 # Bad bytes become a lone surrogate, which cannot be encoded again: the error then names their line.
 _MARK_BAD_BYTES = "glat-fast-mark"
 codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))
-
-
-class Survey(NamedTuple):
-    lines: int
-    digest: str
 
 
 class Reader:
@@ -48,64 +44,87 @@ class Reader:
         except (LookupError, UnicodeError):
             raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from None
         self.path, self._name = path, str(path or "standard input")
-        self._file, self._encoding = file, encoding
-        self._check, self._warned = check, False
+        self.file, self._encoding = file, encoding
+        self._check, self._warned, self.had_byte_order_mark = check, False, False
 
     def __iter__(self) -> Iterator[str]:
         return (line for line in self.with_pauses() if line is not None)
 
     def with_pauses(self) -> Iterator[str | None]:
         """Gives None before it waits for more input."""
+        return self._lines(as_written=False, most=MAX_LINE_BYTES)
+
+    def as_written(self) -> Iterator[str | None]:
+        """Likewise, with each line's ending, which may be a CR alone."""
+        return self._lines(as_written=True, most=MAX_LINE_BYTES)
+
+    def whole(self) -> str:
+        return "".join(filter(None, self._lines(as_written=True, most=sys.maxsize // 2)))
+
+    def byte_order_mark(self) -> str:
+        """For an output, if the input had one, or if its reader would expect another encoding."""
+        return "\ufeff" * (
+            self.had_byte_order_mark or codecs.lookup(self._encoding).name != "utf-8"
+        )
+
+    def is_file(self) -> bool:
+        return stat.S_ISREG(os.fstat(self.file.fileno()).st_mode)
+
+    @contextmanager
+    def again(self) -> Iterator[None]:
+        """What is read of a file meanwhile can be read again."""
+        start = self.file.tell()
+        yield
+        self.file.seek(start)
+
+    def error(self, number: int | None, cause: str) -> UserError:
+        return UserError(f"{self._name}{'' if number is None else f', line {number}'}: {cause}")
+
+    def _lines(self, as_written: bool, most: int) -> Iterator[str | None]:
         decoder = codecs.getincrementaldecoder(self._encoding)(_MARK_BAD_BYTES)
         number, rest, ended, sent = 1, "", False, 0
         try:
             while not ended:
                 patience = min(max(LEAST_PAUSE, sent * PAUSE_FOR_A_BYTE), MOST_PAUSE)
-                if not select.select([self._file], [], [], patience)[0]:
+                if not select.select([self.file], [], [], patience)[0]:
                     sent = 0
                     yield None
-                ended = not (data := self._file.read1(CHUNK_BYTES))
+                ended = not (data := self.file.read1(max(CHUNK_BYTES, len(rest))))
                 sent += len(data)
-                *lines, rest = (rest + decoder.decode(data, ended)).split("\n")
-                if len(rest) > MAX_LINE_BYTES + len("\ufeff\r") or (ended and rest.strip("\ufeff")):
+                text = rest + decoder.decode(data, ended)
+                self.had_byte_order_mark |= number == 1 and text.startswith("\ufeff")
+                *lines, rest = _AFTER_AN_ENDING.split(text) if as_written else text.split("\n")
+                if len(rest) > most + len("\ufeff\r") or (ended and rest.strip("\ufeff")):
                     lines.append(rest)
                 for line in lines:
-                    line = line.removeprefix("\ufeff").removesuffix("\r")
-                    self._inspect(line, number)
+                    line = line.removeprefix("\ufeff")
+                    if not as_written:
+                        self._warn_of_cr(line := line.removesuffix("\r"), number)
+                    self._inspect(line, number, most)
                     yield line
                     number += 1
         except UnicodeError:
             cause = f"not valid {self._encoding}; name the encoding with --encoding"
-            raise self._error(number, cause) from None
+            raise self.error(number, cause) from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise self._error(number, str(error)) from None
+            raise self.error(number, str(error)) from None
 
-    def survey(self) -> Survey | None:
-        """Read a file through, so that a bad line is found before any work. A pipe gives None."""
-        if not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode):
-            return None
-        start, digest = self._file.tell(), LineDigest()
-        digest.update(self)
-        self._file.seek(start)
-        return Survey(digest.lines, digest.text())
-
-    def _inspect(self, line: str, number: int) -> None:
-        if line.count("\0") > 1 + len(line) // 8:
-            cause = "full of NUL, as UTF-16 is; name the encoding, as in --encoding utf-16-le"
-            raise self._error(number, cause)
-        if len(line.encode()) > MAX_LINE_BYTES:
-            raise self._error(number, "longer than 1 MiB (only LF ends a line)")
+    def _warn_of_cr(self, line: str, number: int) -> None:
         if "\r" in line and not self._warned:
             self._warned, place = True, f"{self._name}, line {number}"
             log.warning("%s holds a CR, and only LF ends a line: tr '\\r' '\\n' converts", place)
+
+    def _inspect(self, line: str, number: int, most: int) -> None:
+        if line.count("\0") > 1 + len(line) // 8:
+            cause = "full of NUL, as UTF-16 is; name the encoding, as in --encoding utf-16-le"
+            raise self.error(number, cause)
+        if len(line.encode()) > most:
+            raise self.error(number, "longer than 1 MiB (only LF ends a line)")
         if self._check is not None:
             try:
                 self._check(line)
             except UserError as error:
-                raise self._error(number, str(error)) from None
-
-    def _error(self, number: int, cause: str) -> UserError:
-        return UserError(f"{self._name}, line {number}: {cause}")
+                raise self.error(number, str(error)) from None
 
 
 class LineDigest:

@@ -1,107 +1,123 @@
-"""Some lines on their way through the model."""
+"""Some texts on their way through the model."""
 
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from glat_fast.errors import UserError
-from glat_fast.text import plain, records
 from glat_fast.text.alphabet import Alphabet, Speller
-from glat_fast.text.layout import Cutter, Part
-from glat_fast.text.options import TextOptions, language_code
-from glat_fast.text.records import Record
-from glat_fast.text.sentence import Align, Guarded, Sentence
+from glat_fast.text.languages import language_code
+from glat_fast.text.layout import Cutter, Layout, Part
+from glat_fast.text.letters import Letters
+from glat_fast.text.notes import Note
+from glat_fast.text.options import TextOptions
+from glat_fast.text.plain import Plain
+from glat_fast.text.sentence import Align, Guard, Guarded, Sentence
 
 DEFAULT_LANGUAGE = "en"
-# Many programs end a line at these, so outside JSON they would put an output's lines out of step.
+# Many programs end a line at these, so they would put an output's lines out of step.
 _STRAY_BREAKS = re.compile("\r(?!\n)|[\v\f\x1c-\x1e\x85\u2028\u2029]")
+
+Notes = dict[int, list[Note]]  # by a text's index
+
+
+class Languages(NamedTuple):
+    """What a model says of itself."""
+
+    source: str | None = None
+    target: str | None = None
+    tags: tuple[str, ...] = ()  # if it needs one and has no prefix, each sentence must bring one
 
 
 class Segmenter:
-    """One for a model and a handling: it remembers what the tokenizer can spell."""
+    """One for a model and its options: it remembers what the tokenizer can spell."""
 
-    def __init__(
-        self,
-        handling: TextOptions,
-        language: str | None,
-        speller: Speller,
-        tags: Sequence[str] = (),
-    ) -> None:
-        """If the model needs one of its `tags` and has no prefix, each sentence must bring one."""
-        self._handling, self._parse = handling, records.parser(handling)
-        self._cuts = handling.split or handling.protect or handling.field is not None
-        self.language = language = language_code(handling.language or language or DEFAULT_LANGUAGE)
-        self.tags = tuple(tags)
-        self._alphabet = Alphabet(speller)
-        self._cutter = Cutter(handling, language, self._alphabet)
-        self._plain = plain.Plain(self._alphabet, language)
+    def __init__(self, options: TextOptions, languages: Languages, speller: Speller) -> None:
+        self.options, self.tags = options, languages.tags
+        self._in_lines = options.format in ("text", "tsv")
+        self.language = language_code(options.language or languages.source or DEFAULT_LANGUAGE)
+        target, alphabet = options.target_language or languages.target, Alphabet(speller)
+        target = target and language_code(target)
+        self.guard = Guard(alphabet, Letters(target, alphabet), self.language, target)
+        self._cutter, self.plain = Cutter(options, self.guard), Plain(self.guard, options.protect)
 
-    def segment(self, lines: list[str]) -> "Segments":
-        found = None if self._parse is None else [self._parse(line) for line in lines]
-        texts = lines if found is None else [record.text for record in found]
-        cut = {index: self._parts(texts[index]) for index in self._not_plain(texts)}
-        return Segments(texts, cut, found, self._alphabet if self._handling.protect else None)
+    def segment(self, texts: list[str]) -> "Segments":
+        cut = {index: self._layout(texts[index]) for index in self._not_plain(texts)}
+        return Segments(texts, cut, self)
 
-    def check_tags(self, segments: "Segments", first_line: int) -> None:
+    def check_tags(self, segments: "Segments", lines: Sequence[int]) -> None:
         for sentence, owner in zip(segments.sentences, segments.owners, strict=True):
             if not sentence.startswith(self.tags):
                 raise UserError(
-                    f"the model needs the target language's tag, and line {first_line + owner} has "
+                    f"the model needs the target language's tag, and line {lines[owner]} has "
                     f"none: give --prefix one of {' '.join(self.tags)}"
                 )
 
-    def _not_plain(self, texts: list[str]) -> list[int]:
-        if not self._cuts:
+    def _not_plain(self, texts: list[str]) -> Sequence[int]:
+        if self._in_lines and not (self.options.split or self.options.protect):
             return [index for index, text in enumerate(texts) if not text or text.isspace()]
-        return list(range(len(texts))) if self._handling.keep else self._plain.others(texts)
+        return range(len(texts)) if self.options.keep else self.plain.others(texts)
 
-    def _parts(self, text: str) -> list[Part]:
-        parts = self._cutter.parts(text) if text.strip() else []
-        if self._handling.field is not None or not _STRAY_BREAKS.search(text):
-            return parts
-        return [_STRAY_BREAKS.sub(" ", part) if isinstance(part, str) else part for part in parts]
+    def _layout(self, text: str) -> Layout:
+        parts, join = self._cutter.layout(text) if text.strip() else Layout([])
+        if self._in_lines and _STRAY_BREAKS.search(text):
+            parts = [_STRAY_BREAKS.sub(" ", x) if isinstance(x, str) else x for x in parts]
+        return Layout(parts, join)
 
 
 class Segments:
-    """A plain line is its own sentence, and costs no object. Those come before the rest."""
+    """A plain text is its own sentence, and costs no object. Those come before the rest."""
 
-    def __init__(
-        self,
-        texts: list[str],
-        cut: dict[int, list[Part]],
-        found: list[Record] | None,
-        guarding: Alphabet | None,
-    ) -> None:
-        """`cut` has the parts of each line that is not plain. `guarding` mends numbers."""
-        self._cut, self._records, self._guarding, self.lines = cut, found, guarding, len(texts)
+    def __init__(self, texts: list[str], cut: dict[int, Layout], segmenter: Segmenter) -> None:
+        """`cut` has the layout of each text that is not plain."""
+        self._cut, self._segmenter, self.lines = cut, segmenter, len(texts)
         self.owners = [index for index in range(len(texts)) if index not in cut]  # of each sentence
         self._plain = [texts[index] for index in self.owners]
         self.sentences = self._plain.copy()  # for the model
-        for index, parts in cut.items():
-            shown = [part.shown for part in parts if isinstance(part, Sentence)]
-            self.sentences += shown
-            self.owners += [index] * len(shown)
+        self.phrases: list[int] = []  # those of them that only help to place marks
+        for index, layout in cut.items():
+            for part in layout.parts:
+                if isinstance(part, Sentence):
+                    first = len(self.sentences)
+                    self.phrases += range(first + 1, first + len(part.shown))
+                    self.sentences += part.shown
+                    self.owners += [index] * len(part.shown)
 
     def finish(
         self, translations: list[str], align: Callable[[int], Align | None] = lambda index: None
-    ) -> list[str]:
-        """A line for each line. `align` tells of a sentence, by its index, where its words went."""
-        mended = translations[: len(self._plain)]
-        if self._guarding is not None:
-            for index in plain.doubtful(self._plain, translations):
-                sentence = Guarded(self._plain[index], [], self._guarding)
-                mended[index] = sentence.restored(translations[index], align(index))
-        rest = enumerate(translations[len(mended) :], len(mended))
+    ) -> tuple[list[str], Notes]:
+        """A text for each text. `align` tells of a sentence, by its index, where its words went."""
+        segmenter, notes = self._segmenter, defaultdict[int, list[Note]](list)
+        mended, first = translations[: len(self._plain)], len(self._plain)
 
-        def written(part: Part) -> str:
+        def restored(sentence: Sentence, index: int, owner: int) -> str:
+            outputs = translations[index : index + len(sentence.shown)]
+            text, note = sentence.restored(outputs, align(index) if outputs else None)
+            if note:
+                notes[owner].append(note)
+            return text
+
+        for index in segmenter.plain.doubtful(self._plain, mended):
+            text, protect = self._plain[index], segmenter.options.protect
+            sentence = Guarded(text, [], segmenter.guard) if protect else Sentence(text)
+            mended[index] = restored(sentence, index, self.owners[index])
+        if not self._cut:
+            return mended, dict(notes)
+
+        def written(part: Part, owner: int) -> str:
+            nonlocal first
             if isinstance(part, str):
                 return part
-            index, translation = next(rest)
-            return part.restored(translation, align(index))
+            first += len(part.shown)
+            return restored(part, first - len(part.shown), owner)
 
-        texts, whole = mended, iter(mended)
-        if self._cut:
-            joined = {index: "".join(map(written, parts)) for index, parts in self._cut.items()}
-            texts = [joined[i] if i in joined else next(whole) for i in range(self.lines)]
-        if self._records is None:
-            return texts
-        return [record.with_text(text) for record, text in zip(self._records, texts, strict=True)]
+        whole, cut = iter(mended), self._cut
+        texts = [
+            cut[i].join([*map(written, cut[i].parts, itertools.repeat(i))])
+            if i in cut
+            else next(whole)
+            for i in range(self.lines)
+        ]
+        return texts, dict(notes)

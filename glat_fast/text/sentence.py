@@ -1,89 +1,176 @@
 """One sentence on its way through the model."""
 
 import bisect
-import operator
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
-from glat_fast.text import capitals, edits, numbers
+from glat_fast.text import brackets, capitals, edits, numbers
 from glat_fast.text.alphabet import Alphabet
+from glat_fast.text.conventions import conventions
+from glat_fast.text.enclosures import FIRST_HELD, Enclosure, enclosed
+from glat_fast.text.letters import UNKNOWN, Letters, without_unknown
+from glat_fast.text.notes import ALREADY, NOTHING, REPAIRED, Note
 from glat_fast.text.placeholders import Held, Placeholders
-from glat_fast.text.spans import Kind, Span
+from glat_fast.text.span import Kind, Span, between
 
 # From an offset in the text that the model read, to about the same place in what it wrote.
 Align = Callable[[int], int]
 
-_SPAN = "\ufffc"
-_DIGIT = re.compile(r"\d")
+_DIGIT, _HELD = re.compile(r"\d"), re.compile(f"[{chr(FIRST_HELD)}-{chr(FIRST_HELD + 255)}]")
 # After a word, and before any punctuation that ends it; never between the digits of a number.
 _GAP = re.compile(r"^|(?<=[^\s.,;:!?])(?=[.,;:!?]*+(?:$|\s(?!\d{3}\b)))|(?<=\D)(?=\s\d)|$")
+_WRAP = re.compile(r"\s*\n\s*")
+
+
+class Guard(NamedTuple):
+    """What the sentences of one model share."""
+
+    alphabet: Alphabet
+    letters: Letters
+    source: str  # the languages
+    target: str | None
 
 
 class Sentence:
     """It goes to the model as it is, and its translation is taken as it comes."""
 
     def __init__(self, text: str) -> None:
-        self.shown = text  # what the model reads
+        self.shown = [text]  # what the model reads: the sentence, and then any of its phrases
 
-    def restored(self, output: str, align: Align | None) -> str:
-        return output
+    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
+        text = without_unknown(outputs[0])
+        return text, None if text else NOTHING._replace(flag="cut")
+
+
+class Copied(Sentence):
+    """It is in the target language."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self.shown = text, []
+
+    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
+        return self._text, ALREADY
 
 
 class Guarded(Sentence):
-    """Its spans and numbers come out whatever the model writes. No span touches another."""
+    """Its spans and numbers come out whatever the model writes."""
 
-    def __init__(self, text: str, spans: list[Span], alphabet: Alphabet) -> None:
-        self._text = text
-        starts, ends = [0, *(span.end for span in spans)], [*(s.start for s in spans), len(text)]
-        runs = [alphabet.for_model(text[a:b]) for a, b in zip(starts, ends, strict=True)]
+    def __init__(self, text: str, spans: list[Span], guard: Guard) -> None:
+        self._text, self._guard, alphabet = text, guard, guard.alphabet
+        runs = [text[start:end] for start, end in between(spans, 0, len(text))]
+        self._spelt = {  # the characters that it has only as entities
+            span.character: text[span.start : span.end]
+            for span in spans
+            if span.character.strip() and span.character not in "".join(runs)
+        }
+        for index in reversed(range(len(spans))):
+            if spans[index].kind is Kind.CHARACTER:
+                runs[index : index + 2] = [runs[index] + spans[index].character + runs[index + 1]]
+        spans = [span for span in spans if span.kind is not Kind.CHARACTER]
+        runs = [_WRAP.sub(" ", alphabet.for_model(run)) for run in runs]
         self._capitals = capitals.in_capitals(" ".join(runs))
         if self._capitals:
             first = next(index for index, run in enumerate(runs) if run.strip())
-            runs = [
-                capitals.ordinary(run, alphabet, index == first) for index, run in enumerate(runs)
-            ]
-        self.shown, self._held = runs[0], list[Held]()
-        self._placeholders = Placeholders(" ".join(runs)) if spans else None
-        for index, (span, run) in enumerate(zip(spans, runs[1:], strict=True)):
-            assert self._placeholders is not None
-            left, right = self.shown[-1:], run[:1]
-            touching = (_touches(span.kind, left), _touches(span.kind, right))
-            self.shown += " " * (touching[0] and left not in "([")
-            self._held.append(
-                Held(text[span.start : span.end], span.kind, len(self.shown), *touching)
-            )
-            self.shown += self._placeholders.name(index) + " " * right.isalnum() + run
+            runs = [capitals.ordinary(run, alphabet, n == first) for n, run in enumerate(runs)]
+        self._placeholders = Placeholders(" ".join(runs) if spans else None)
+        self._held, self._whole = list[Held](), Enclosure("", 0)
+        source = self._laid_out(spans, runs)
+        self._phrases = []  # those that have a word to translate
+        self.shown = [source]
+        for each in self._whole.descendants():
+            phrase = source[each.start : each.end or None].strip()
+            each.phrase = self._with_held(phrase)
+            if any(map(str.isalpha, each.phrase)):
+                self._phrases.append(each)
+                self.shown.append(phrase)
 
-    def restored(self, output: str, align: Align | None) -> str:
+    def _laid_out(self, spans: list[Span], runs: list[str]) -> str:
+        """With a placeholder for each span, but none for marks that enclose words."""
+        shown, opened = runs[0], [self._whole]
+        for index, (span, run) in enumerate(zip(spans, runs[1:], strict=True)):
+            written = self._text[span.start : span.end]
+            if span.kind is Kind.OPEN:
+                opened[-1].inner.append(Enclosure(written, len(shown)))
+                opened.append(opened[-1].inner[-1])
+            elif span.kind is Kind.CLOSE:
+                if len(opened) == 1:  # an earlier sentence opened it
+                    opened.append(Enclosure("", 0, inner=self._whole.inner))
+                    self._whole.inner = opened[1:]
+                closed = opened.pop()
+                closed.closing, closed.end = written, len(shown)
+            else:
+                left, right = shown[-1:], run[:1]
+                touching = _touches(span.kind, runs[index][-1:]), _touches(span.kind, right)
+                shown += " " * (left.isalnum() or (touching[0] and left not in "(["))
+                self._held.append(Held(written, span.kind, len(shown), *touching))
+                shown += self._placeholders.name(len(self._held) - 1) + " " * right.isalnum()
+            shown += run
+        return shown
+
+    def _with_held(self, text: str) -> str:
+        """With a private character for each placeholder."""
+        for index in range(len(self._held) if self._placeholders.stem else 0):
+            text = text.replace(self._placeholders.name(index), chr(FIRST_HELD + index))
+        return text
+
+    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
         """Without `align`, a lost span goes as far into the translation as it was in the source."""
+        source, guard, placeholders = self.shown[0], self._guard, self._placeholders
+        output = guard.letters.restored(_HELD.sub("", outputs[0]), source)
         if self._is_wordless(output):
-            return self._text
-        if self._capitals:
-            output = output.upper()
-        source, spans = self.shown, []
-        if self._placeholders is not None:
-            output = output.replace(_SPAN, "")
-            changes = self._placeholders.restorations(
-                self._held, output, _placer(source, output, align)
+            return self._text, NOTHING
+        repaired = UNKNOWN in output or output != without_unknown(outputs[0])
+        if self._held:
+            names = [placeholders.name(index) for index in range(len(self._held))]
+            repaired |= sorted(trace[0] for trace in placeholders.traces(output)) != names
+            changes = placeholders.restorations(self._held, output, _placer(source, output, align))
+            # Until all else is mended a span is one character, so that its digits do not count.
+            blanks = [
+                c._replace(text=c.text and chr(FIRST_HELD + n)) for n, c in enumerate(changes)
+            ]
+            source = _blanked(source, placeholders.traces(source))
+            output = edits.apply(output, blanks)
+        place = _placer(source, output, align, for_numbers=True)
+        languages = conventions(guard.source), conventions(guard.target)
+        mended = edits.apply(output, numbers.repairs(source, output, place, *languages))
+        mended = brackets.paired(source, mended)
+        repaired |= mended != output
+        return self._dressed(mended, outputs[1:], align), REPAIRED if repaired else None
+
+    def _dressed(self, output: str, phrases: list[str], align: Align | None) -> str:
+        """With its capitals, entities, marks and spans."""
+        for each, translation in zip(self._phrases, phrases, strict=True):
+            each.translation = self._with_held(
+                self._guard.letters.restored(translation, each.phrase)
             )
-            spans = [change.text for change in edits.in_order(changes) if change.text]
-            # Until the numbers are mended a span is a blank, so that its own digits do not count.
-            blanks = [c._replace(text=c.text and _SPAN) for c in changes]
-            source, output = (
-                _blanked(source, self._placeholders.traces(source)),
-                edits.apply(output, blanks),
-            )
-        if _DIGIT.search(source):
-            place = _placer(source, output, align, for_numbers=True)
-            output = edits.apply(output, numbers.repairs(source, output, place))
-        if not spans:
-            return output
-        return "".join(map(operator.add, output.split(_SPAN), [*spans, ""]))
+        output = output.upper() if self._capitals else output
+        texts, spelt = [span.text for span in self._held], self._spelt
+        if self._whole.inner:
+            # The marks stand as private characters too, so that no entity is written into them.
+            whole = _with_private_marks(self._whole, texts)
+            output = enclosed(output, whole, _placer(self.shown[0], output, align))
+        table = {ord(character): written for character, written in spelt.items()}
+        return output.translate(table | dict(enumerate(texts, FIRST_HELD)))
 
     def _is_wordless(self, output: str) -> bool:
-        """Whether the model wrote nothing but placeholders, numbers and marks."""
-        traces = [] if self._placeholders is None else self._placeholders.traces(output)
-        return not any(map(str.isalpha, _blanked(output, traces)))
+        """Whether the model wrote no word, or only a piece of the one that it read."""
+        source = self.shown[0].lower()
+        if source.isalpha() and output.lower() != source and source.endswith(output.lower()):
+            return True
+        return not any(map(str.isalpha, _blanked(output, self._placeholders.traces(output))))
+
+
+def _with_private_marks(each: Enclosure, texts: list[str]) -> Enclosure:
+    """A copy. `texts` gains the marks."""
+
+    def private(mark: str) -> str:
+        texts.append(mark)
+        return mark and chr(FIRST_HELD + len(texts) - 1)
+
+    inner = [_with_private_marks(child, texts) for child in each.inner]
+    opening, closing = private(each.opening), private(each.closing)
+    return Enclosure(opening, each.start, closing, each.end, each.phrase, each.translation, inner)
 
 
 def _placer(

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 import sentencex
 
-from glat_fast.text.spans import Kind, Span
+from glat_fast.text.span import Kind, Span
 
 # sentencex cuts nothing between a pair of these, and one that is left open would join sentences.
 _QUOTES = str.maketrans(dict.fromkeys('"“”„«»', " "))
 _MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—]")
 _LOOK_BACK = 200
+_LEAST_WRAPPED = 30  # characters in a line that was broken for its length alone
+_UNFINISHED = re.compile(r"(?:\w,|\b(?:the|an?|of|in|on|at|to|by|for|from|with|and|or|that))\Z")
+_ITEM = re.compile(r"\W|\w{1,3}[.)] |[^:]{1,24}:\s")
 
 
 def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
@@ -35,11 +38,31 @@ def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
             yield (last := at)
 
 
+def is_wrap(text: str, start: int, end: int) -> bool:
+    """Whether this line break lies inside a sentence, as those of a list or an address do not."""
+    if text[start:end] not in ("\n", "\r\n"):
+        return False
+    line = text[max(0, start - _LOOK_BACK) : start].rpartition("\n")[2].strip()
+    following, _, rest = text[end : end + 2 * _LOOK_BACK].partition("\n\n")[0].partition("\n")
+    following, words = following.strip(), len(line.split())
+    if not (line and following) or line[-1] in ".!?:;{}>" or _ITEM.match(following):
+        return False
+    ends = re.search(r"[.!?]", following + rest) is not None
+    if following[0].islower():
+        return words >= 4 or (ends and words >= 2)
+    if _UNFINISHED.search(line):
+        return words >= 4 or (ends and not line.endswith(","))
+    # Before a name: if the lines are as full as wrapping leaves them, and the sentence goes on.
+    full = len(line) + 1 + len(following.split()[0]) > len(following) >= _LEAST_WRAPPED
+    return full and ends and len(line) >= _LEAST_WRAPPED and following[-1] not in ".!?"
+
+
 def _masked(text: str, spans: list[Span]) -> str:
     """As long as `text`. A mark becomes space, and any other span a word."""
     parts, at = list[str](), 0
-    for start, end, kind in spans:
-        filler = " " * (end - start) if kind is Kind.MARK else "X".ljust(end - start, "x")
+    for start, end, kind, _, character in spans:
+        is_word = kind in (Kind.WORD, Kind.FIELD) or character.isalpha()
+        filler = (character or "X").ljust(end - start, "x") if is_word else " " * (end - start)
         parts += text[at:start], filler
         at = end
     return "".join([*parts, text[at:]])

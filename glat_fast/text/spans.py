@@ -6,29 +6,13 @@ character, and none backtracks far.
 
 import re
 from collections.abc import Iterable, Iterator
-from enum import Enum
-from typing import NamedTuple
 
 import regex
 
+from glat_fast.text import html_spans, markdown_spans
 from glat_fast.text.alphabet import Alphabet, is_invisible
+from glat_fast.text.span import Kind, Span, between, merged
 
-
-class Kind(Enum):
-    WORD = "takes a word's place in the sentence, and may move"
-    FIELD = "does so too, but is filled in by its position, and so keeps its order"
-    MARK = "is no part of the grammar, and keeps its order"
-    BREAK = "ends a sentence"
-
-
-class Span(NamedTuple):
-    start: int
-    end: int
-    kind: Kind
-
-
-_ATTRIBUTES = r"""(?:\s(?:"[^"<]*+"|[^<>])*+)?/?>"""
-_BLOCKS = "p|div|br|hr|li|ul|ol|dl|dt|dd|table|tr|td|th|h[1-6]|title|option|button|blockquote"
 _SUFFIXES = (
     "com|org|net|edu|gov|info|io|dev|eu|de|uk|fr|ch|ru|txt|md|pdf|docx?|xlsx?|pptx?|csv|tsv|jsonl?"
     "|xml|html?|ya?ml|toml|ini|cfg|conf|log|py|js|ts|sh|cpp|css|exe|zip|gz|png|jpe?g|gif|svg|mp[34]"
@@ -39,25 +23,28 @@ _PICTURE = r"\p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-
 
 _PATTERNS = {
     Kind.BREAK: [
-        rf"</?(?i:{_BLOCKS}){_ATTRIBUTES}",
-        r"<!--(?:[^<-]|-(?!->))*+-->|<[!?][^<>]*+>",
         r"(?<!\S)\|(?!\S)",  # between the cells of a Markdown table
+        r"(?ms:^ *+(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n.*?(?:^ *+(?P=fence)|\Z))",
     ],
     Kind.WORD: [
-        r"(?<!`)(?P<ticks>`{1,3})[^`]++(?P=ticks)",
-        rf"<(?P<code>code|kbd|samp|var|pre|script|style){_ATTRIBUTES}[^<]*+</(?P=code)>",
-        r"<[\w.+-]++[:@][^\s<>]*[/@.][^\s<>]*+(?<!/)>",
+        r"<%(?:[^%]|%(?!>))*+%>|\[\[[^\[\]]*+\]\]|\*\|\w++\|\*|\[[A-Z][A-Z_]{2,}+\](?![(\[])",
+        r"(?<![\w:/])@?:[A-Za-z_]\w++(?:\.\w++)*+:?(?![\w/])|\$\w++\$|\$t\([^()]*+\)|\\\(\w++\)",
         rf"(?<![\w+-])(?i:[a-z][a-z\d+-]{{0,20}}://|www\.|mailto:){_URL_REST}++",
         r"(?<![\w.+%-])[\w.+%'-]{0,64}@\w[\w-]*+(?:\.\w[\w-]*+)*+",
         rf"(?<![\w./-])(?:[\w-]++\.)+(?:{_SUFFIXES})\b(?:/{_URL_REST}*+)?",
         rf"(?<![\w/.<)\]}}>%])(?:~|\.\.?)?(?:/{_SEGMENT}++)++/?",
         rf"(?<![\w/.@%+~*-])(?:{_SEGMENT}++/)++(?:[\w-]*+\.\p{{L}}{_SEGMENT}*+|\w*_{_SEGMENT}*+|(?!\w))",
         rf"(?<![\w\\])(?:[A-Za-z]:|\\|%\w++%|\.\.?)\\(?:\w[\w .()$-]{{0,60}}\\)*+{_SEGMENT}*+",
-        r"\$?\{\{[^{}]*+\}\}|\{%[^{}]*%\}|[$%#]?\{\w[^{}]{0,80}\}|\$\(\w++\)|(?<!\w)\$[A-Za-z_]\w*+",
-        r"%(?:\(\w++\)|\d++\$)[-+#0]*+\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]|%[A-Z_]{2,}+%|(?<!\d)%\d(?![\w.])",
+        r"\$?\{\{\{?[^{}]*+\}\}\}?|\{%[^{}]*%\}|[$%#]?\{ ?[-$@#/]?\w[^{}]{0,80}\}",
+        r"\$\(\w++\)|(?<!\w)\$[A-Za-z_]\w*+(?:\.[a-z]\w*+)*+|%[A-Za-z_][\w.]++%|%<\w++>[a-z]",
+        r"%(?:\(\w++\)|\d++\$)[-+#0']*+\d*+(?:\.\d++)?(?:hh?|ll?|[zjtL])?[a-zA-Z@]",
+        r"(?<!\d)%(?:\d(?![\w.])|[a-z_]{4,}+)",
         r"(?<![\w-])--[a-z][\w-]*+(?:=[\w/-]++)?|(?<![\w&])#\p{L}\w*+",
         r"(?<!\w)(?=\w*[^\W_]_++[^\W_])\w++(?:\(\))?",  # a name in snake_case
-        r"(?<![\w-])\d{4}-\d\d-\d\d(?:T[\d:.]*\dZ?)?(?![\w-])",  # a date, whose order matters
+        # Where order matters: a date, a telephone number, and a list of numbers.
+        r"(?<![\w./-])\+?\d++(?P<by>[-/.])\d++(?:(?P=by)\d++)++(?:T[\d:.]*\dZ?)?(?![\w-])",
+        r"(?<![\w.,-])(?:-?\d++(?:[.,]\d++)*+(?:[,;] | (?!\d{3}\b))){4,}+-?\d++(?:[.,]\d++)*+",
+        r"(?<![\w/])[A-Za-z]/[A-Za-z](?![\w/])",  # as N/A
         r"(?<![!-~])[!-~]{200,}+",  # no word is so long
     ],
     Kind.FIELD: [
@@ -65,18 +52,13 @@ _PATTERNS = {
         r"(?<!\d)%[-+#0']*+[\d*]*+(?:\.[\d*]++)?(?:hh?|ll?|[zjtL])?[diouxXeEfFgGcspr@]|%%",
     ],
     Kind.MARK: [
-        rf"</?(?:[A-Za-z][\w:.-]*+|\d++){_ATTRIBUTES}",
-        r"&(?:[A-Za-z]\w{1,31}|#\d{1,7}|#[xX]\p{AHex}{1,6});",
         r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)|\(\w)|\{\\[^{}]*+\}",
         rf"{_PICTURE}(?:\u200d{_PICTURE})*+|\p{{Regional_Indicator}}++|[#*\d]\ufe0f?\u20e3",
         r"(?<!\S)[:;]-?[()DP](?!\S)",
-        # Markdown's links and emphasis.
-        r"!?\[(?=[^\[\]]*+\]\()|\]\((?:[^()]|\([^()]*+\))*+\)",
-        r"\*++(?=\S)|(?<=[^\s*])\*++|~~|(?<!\w)_++(?=[^\W_])|(?<=[^\W_])_++(?!\w)",
     ],
 }
 _ESCAPED_BREAK = r"(?:\\[nrt])++"  # as in a string of source code; a Windows path is found first
-_PLAIN_WORDS = r"""(?<![^ ])(?:[A-Za-z0-9,'"’]{1,99}+[.:]?(?: |$))++"""
+_PLAIN_WORDS = r"""(?<![^ ])(?:[A-Za-z,'"’]{1,99}+[.:]?(?: |$))++"""
 _FIND = regex.compile(
     f"{_PLAIN_WORDS}|"  # stepped over at once: no span begins in one
     + "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
@@ -84,35 +66,64 @@ _FIND = regex.compile(
 )
 # Every match of _FIND holds one of these or a long run, and a plain sentence neither.
 _SUSPECT = re.compile(
-    r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]|-\d\d-\d"""
-    r"""|:(?<=(?i:mailto):)"""
+    r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]"""
+    r"""|:(?<=(?i:mailto):)|:[A-Za-z]|\d[-.]\d++[-.]\d|\d[,;]? -?\d"""
 )
+_TIMING = re.compile(r"(?m)^ *+(?:\d++:)?\d\d:\d\d[.,]\d{3} ++--> .*")  # of a subtitle
+_HTML, _MARKDOWN = re.compile(r"<[\w/!?]|&#?\w++;"), re.compile(r"[`*_\\]|~~|\][(\[]|<\S+[:@]")
+_DUNDER = re.compile(r"(?<!\w)__[a-z]\w*__(?!\w)")  # a field or a name, where Markdown has bold
 _LONG_RUN = re.compile("(?:.{100})*?[!-~]{100}", re.DOTALL)  # as one of 200 must have
 _CHUNK = re.compile("[^ ]+| [^ ]*")
 _WORD_OR_CHARACTER = regex.compile(r"(?P<word>[\p{L}\p{N}\p{M}][\p{L}\p{N}\p{M}\p{Cf}]*+)|\X")
 
 
-def find(text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]]) -> list[Span]:
-    """In order. Those that overlap become one."""
-    spans = [
-        Span(*match.span(), Kind.WORD)
-        for pattern in keep
-        for match in pattern.finditer(text)
-        if match[0]
-    ]
+def find(
+    text: str, alphabet: Alphabet, keep: Iterable[re.Pattern[str]], kind: str = "text"
+) -> list[Span]:
+    """In order. Those that overlap become one. `kind` is the format that the text came from."""
+    patterns = [*keep, _DUNDER] if "__" in text and kind != "markdown" else keep
+    spans = [Span(*m.span(), Kind.WORD) for each in patterns for m in each.finditer(text) if m[0]]
+    if "-->" in text:
+        spans += [Span(*match.span(), Kind.BREAK) for match in _TIMING.finditer(text)]
     if _SUSPECT.search(text) or _LONG_RUN.match(text):
         found = (match for match in _FIND.finditer(text) if match.lastgroup)
         spans += [Span(match.start(), match.end(), Kind[match.lastgroup]) for match in found]
-    merged = _merged(spans)
+        spans += _markup(text, alphabet, kind)
+    spans = merged(spans)
     if not (unspelt := alphabet.unspelt(text)):
-        return merged
-    starts, ends = [0, *(span.end for span in merged)], [*(s.start for s in merged), len(text)]
-    for start, end in zip(starts, ends, strict=True):
+        return spans
+    for start, end in between(spans, 0, len(text)):
         for chunk in _CHUNK.findall(text, start, end):
             if not (chunk.isascii() and unspelt.isdisjoint(chunk)):
                 spans += _unspelt(text, start, start + len(chunk), alphabet)
             start += len(chunk)
-    return _merged(spans)
+    return merged(spans)
+
+
+def _markup(text: str, alphabet: Alphabet, kind: str) -> list[Span]:
+    """Marks inside a word, as in 2*3*4 or H<sub>2</sub>O, are not taken to enclose a phrase."""
+    spans: list[Span] = []
+    if kind != "html" and _MARKDOWN.search(text):
+        spans += markdown_spans.find(text, escapes=kind == "markdown")
+    if _HTML.search(text):
+        masked = text  # a tag in code opens nothing
+        for start, end, *_ in (span for span in spans if span.kind is Kind.WORD):
+            masked = masked[:start] + " " * (end - start) + masked[end:]
+        spans += html_spans.find(masked)
+    inside_words = {
+        span.pair
+        for span in spans
+        if (span.kind is Kind.OPEN and text[span.start - 1 : span.start].isalnum())
+        or (span.kind is Kind.CLOSE and text[span.end : span.end + 1].isdigit())
+    }
+
+    def settled(span: Span) -> Span:
+        if span.pair in inside_words:
+            return Span(span.start, span.end, Kind.MARK)
+        unspelt = alphabet.unspelt(alphabet.for_model(span.character))
+        return Span(span.start, span.end, Kind.WORD) if unspelt else span
+
+    return [*map(settled, spans)]
 
 
 def _unspelt(text: str, start: int, end: int, alphabet: Alphabet) -> Iterator[Span]:
@@ -121,13 +132,3 @@ def _unspelt(text: str, start: int, end: int, alphabet: Alphabet) -> Iterator[Sp
         shown = alphabet.for_model(match[0])
         if not (all(map(is_invisible, alphabet.unspelt(shown))) or alphabet.spells(shown)):
             yield Span(match.start(), match.end(), Kind.WORD if match["word"] else Kind.MARK)
-
-
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if merged and span.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
-        else:
-            merged.append(span)
-    return merged

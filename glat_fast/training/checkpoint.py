@@ -59,6 +59,7 @@ class Position:
     greedy_won: bool = False  # over the beam with the run's language model
     first_loss: float = 0
     parts: list[int] = field(default_factory=list)  # the usable pairs of each --src
+    changed_at: list[int] = field(default_factory=list)  # the steps at which a setting changed
 
     def kept(self) -> str:
         """Describes the model in the folder."""

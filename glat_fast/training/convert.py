@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from glat_fast import hardware
-from glat_fast.atomic import partial_path
 from glat_fast.errors import UserError
 from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
@@ -96,4 +95,4 @@ def _label(job: Job, text: bitext.Bitext, device: str) -> None:
     if not text.target.exists():
         log.info("the teacher translates %d lines", text.lines)
         with open_lines(text.source, "utf-8") as reader:
-            job.run(device, reader, text.target, resume=partial_path(text.target).exists())
+            job.run(device, reader, text.target)

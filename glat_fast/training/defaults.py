@@ -77,27 +77,24 @@ def fresh(flags: dict[str, Any], init: GLATConfig | None = None) -> Run:
     return Run(**usual | (_STUDENT if preset == "student" else {}) | _implied(flags, schedule))
 
 
-def resumed(run: Run, flags: dict[str, Any]) -> Run:
-    """With the changes that a resumed run may make. What it started from is not among them."""
+def resumed(run: Run, flags: dict[str, Any]) -> tuple[Run, bool]:
+    """With the changes that a resumed run may make, and whether any of them alters its course."""
     for name in ("arch", "preset", "seed", "thaw", "optimizer"):
         if flags.get(name, old := getattr(run, name)) != old:
             raise UserError(f"cannot resume with --{name} {flags[name]}: the run has {old}")
     if run.glance_ratio == OWN_SCHEDULE and "glance_ratio" not in flags:
         raise UserError("cannot resume without glance_ratio: the run had a function for it")
     _check_use(run.arch, flags)
-    changes = _implied(flags, flags.get("schedule", run.schedule))
+    changes, altered = _implied(flags, flags.get("schedule", run.schedule)), False
     for name, value in changes.items():
-        old, optional = (
-            getattr(run, name),
-            name in (*_OF_ITS_START, "device", "precision", "threads"),
-        )
+        old = getattr(run, name)
+        optional = name in (*_OF_ITS_START, "device", "precision", "threads")
         quiet = name in (*PATHS, *SHAPE, "vocab_size", "encoding", "tensorboard")
         if value != old and not quiet and not (optional and old is None):
-            verb, had = (
-                "cannot become" if name in _OF_ITS_START else "is now",
-                "none" if old is None else old,
-            )
+            verb = "cannot become" if name in _OF_ITS_START else "is now"
+            had = "none" if old is None else old
             log.warning("%s %s %s; the run had %s", flag(name), verb, value, had)
+            altered |= name not in _OF_ITS_START
     for given, cleared in (
         ("steps", "minutes"),
         ("minutes", "steps"),
@@ -106,7 +103,7 @@ def resumed(run: Run, flags: dict[str, Any]) -> Run:
     ):
         if given in flags:
             changes.setdefault(cleared, None)
-    return replace(run, **{k: v for k, v in changes.items() if k not in _OF_ITS_START})
+    return replace(run, **{k: v for k, v in changes.items() if k not in _OF_ITS_START}), altered
 
 
 def shape_of(flags: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.store import folder, loading
 from glat_fast.store.pretrained.files import Unsupported
-from glat_fast.text import records
 from glat_fast.text.options import TextOptions
 from glat_fast.text.reading import file_or_stream, open_lines
 
@@ -37,8 +36,12 @@ def distill(
     protect: bool = True,
     keep: str | Iterable[str] | None = None,
     language: str | None = None,
-    column: int | None = None,
-    field: str | None = None,
+    target_language: str | None = None,
+    format: str | None = None,
+    column: str | int | Iterable[str | int] | None = None,
+    field: str | Iterable[str] | None = None,
+    suffix: str | None = None,
+    delimiter: str | None = None,
     device: str | None = None,
     precision: str | None = None,
     threads: int | None = None,
@@ -57,12 +60,15 @@ def distill(
     if drafter is None and search == Search():  # the architecture's own, or a student's: greedy
         own = loading.own_folder(teacher)
         search = archs.named(folder.read_config(own).config.arch if own else "at").teacher_search
-    options = TextOptions.of(split, protect, keep, language, column, field)
+    options = TextOptions.of(
+        Path(src), split=split, protect=protect, keep=keep, language=language,
+        target_language=target_language, format=format, column=column, field=field, suffix=suffix,
+        delimiter=delimiter,
+    )  # fmt: skip
     model = ModelSpec.of(teacher, drafter, precision=precision, prefix=prefix)
     search = search if beam is None else replace(search, beam=beam)
     job = Job(model, search, options, batch_tokens, in_transformers=engine == "transformers")
-    reading = open_lines(file_or_stream(src), encoding, records.parser(options))
-    with reading as reader, cpu_threads(threads):
+    with open_lines(file_or_stream(src), encoding) as reader, cpu_threads(threads):
         try:
             job.run(device, reader, file_or_stream(output), resume)
         except Unsupported as error:

@@ -25,7 +25,7 @@ from glat_fast.training.run import (
 )
 
 RECIPE = "train.toml"
-_HEADER = "# glat-fast train --config train.toml --out DIR repeats this run.\n"
+_COMMAND = "# glat-fast train --config train.toml --out DIR"
 _NOUNS = {int: "integer", float: "number", bool: "boolean", str: "string"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # A flag wins over these keys of the file, as well as over its own.
@@ -89,7 +89,13 @@ def write_recipe(state: Checkpoint, out: Path) -> None:
     if run.init and "weight/vocabulary.common" in state.tensors:  # the model's own shortlist
         del flags["shortlist"]
     keys = {k.replace("_", "-"): flags[k] for k in FLAGS if k in flags and suits(run.arch, k)}
-    write_atomically(out / RECIPE, (_HEADER + tomli_w.dumps(keys)).encode(errors="replace"))
+    promise = (
+        "trains as long, and its steps follow the clock" if run.minutes else "repeats this run"
+    )
+    if steps := ", ".join(map(str, state.position.changed_at)):
+        promise = f"cannot give this run's weights:\n# its settings changed after step {steps}, and these are the last"
+    text = f"{_COMMAND} {promise}.\n{tomli_w.dumps(keys)}"
+    write_atomically(out / RECIPE, text.encode(errors="replace"))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -144,7 +144,9 @@ def _resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
     for name, value in defaults.shape_of(flags).items():
         if value != (old := getattr(state.config, name)):
             raise UserError(f"cannot resume with {flag(name)} {value}: the run has {old}")
-    state.run = defaults.resumed(state.run, flags)
+    state.run, altered = defaults.resumed(state.run, flags)
+    if altered and (at := state.position).step:
+        at.changed_at = sorted({*at.changed_at, at.step})
     state.config = replace(state.config, dropout=state.run.dropout)
     state.partner = _partner(state, out)
     return state

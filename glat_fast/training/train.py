@@ -43,6 +43,9 @@ def train(*, callbacks: Iterable[Callback] = (), **keywords: Any) -> Result:
     """
     flags = checked(keywords, FLAGS)
     out, resume = Path(flags.pop("out")), flags.pop("resume", False)
+    if resume and "src" in flags and not (out / CHECKPOINT).exists():
+        log.info("there is nothing to resume: starting at the first step")
+        resume = False
     _check(flags, resume)
     recorded = recorded_run(out).flags() if resume else {}
     here = {name: recorded[name] for name in _OF_THE_MACHINE if name in recorded} | flags

@@ -15,7 +15,7 @@ import typer
 
 from glat_fast import Translator
 from glat_fast.text.options import TextOptions
-from glat_fast.text.segments import Segmenter
+from glat_fast.text.segments import Languages, Segmenter
 
 OFF: dict[str, Any] = {"split": False, "protect": False}
 GROWING = {
@@ -52,7 +52,7 @@ def _own_seconds(translator: Translator, lines: list[str], output: list[str]) ->
     model = translator.model
     assert model.tokenizer is not None
     start = time.perf_counter()
-    segments = Segmenter(TextOptions(), model.config.language, model.tokenizer).segment(lines)
+    segments = Segmenter(TextOptions(), Languages("en", "de"), model.tokenizer).segment(lines)
     segments.finish(output or segments.sentences)
     return time.perf_counter() - start
 
@@ -95,7 +95,11 @@ def main(
         print(f"| {name} | {' | '.join(cells)} |")
 
     assert translator.model.tokenizer is not None
-    shown = Segmenter(TextOptions(), None, translator.model.tokenizer).segment(lines).sentences
+    shown = (
+        Segmenter(TextOptions(), Languages("en", "de"), translator.model.tokenizer)
+        .segment(lines)
+        .sentences
+    )
     written = dict(zip(lines, outputs[0], strict=True))
     rest = [sentence for sentence in shown if sentence not in written]
     written |= zip(rest, translate(rest, **OFF), strict=True)

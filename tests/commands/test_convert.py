@@ -13,7 +13,7 @@ import toy
 
 from glat_fast import GLAT, Translator
 from glat_fast.archs.search import Search
-from glat_fast.inference import engine
+from glat_fast.inference import windows
 from glat_fast.inference.runners import GreedyRunner
 from glat_fast.model.packing import padded
 from glat_fast.training.learner import Learner
@@ -113,7 +113,7 @@ def test_a_run_that_is_stopped_twice_ends_the_same(
     glat, data, models, tmp_path, monkeypatch, precision
 ):
     """Once while the teacher translates, and once in training."""
-    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 200)
+    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 200)
     run = "convert", "--from", models["at"], "--src", data.src, "--steps", 12, *QUICK
     run += "--precision", precision, "--resume", "--out"
     glat(*run, tmp_path / "whole")

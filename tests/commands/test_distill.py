@@ -6,7 +6,7 @@ import torch
 import toy
 
 from glat_fast import Translator
-from glat_fast.inference import engine
+from glat_fast.inference import windows
 from glat_fast.inference.jobs import transformers_engine
 
 ENGLISH = [*toy.pairs(20, seed=3)[0], "", "one"]
@@ -16,7 +16,7 @@ WORDS = ["<pad>", "</s>", "<unk>", "say", "shout", *toy.ENGLISH]
 @pytest.fixture
 def distill(tmp_path, monkeypatch):
     """The arguments of a job of three windows, but for its teacher."""
-    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 8)
+    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 8)
     files = "--src", toy.write(tmp_path / "in", ENGLISH), "--output", tmp_path / "out"
     return "distill", *files, "--device", "cpu", "--precision", "fp32", "--teacher"
 

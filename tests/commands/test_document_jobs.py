@@ -11,7 +11,7 @@ import toy
 from harness import python
 
 from glat_fast import Translator
-from glat_fast.inference import engine
+from glat_fast.inference import windows
 from glat_fast.inference.engine import Engine
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -76,7 +76,7 @@ def test_a_job_of_records_resumes(glat, model, tmp_path, monkeypatch, kind):
             raise OSError("the power failed")
         return advance(*args)
 
-    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 8)
+    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 8)
     monkeypatch.setattr(Engine, "advance", failing)
     glat.refused(*job, *flags)
     assert f"other text options ({kind}" in glat.refused(*job, "--resume")

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 import toy
+from harness import python
 
 from glat_fast import Translator
-from glat_fast.inference import engine
+from glat_fast.inference import engine, windows
 from glat_fast.inference.jobs import output
 from glat_fast.text import reading
 
@@ -28,7 +29,7 @@ def german(model):
 @pytest.fixture
 def job(model, tmp_path, monkeypatch):
     """The arguments of a job of five windows, but for its output."""
-    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 10)
+    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 10)
     source = toy.write(tmp_path / "in", ENGLISH)
     return "translate", "--model", model, "--device", "cpu", "--input", source, "--output"
 
@@ -102,26 +103,34 @@ def test_resume_after_a_stop_at_any_write(glat, job, german, tmp_path, monkeypat
     assert {path.name for path in tmp_path.iterdir()} == {"in", name}
 
 
-def test_resume_translates_only_the_rest(glat, stopped, german, tmp_path):
-    marked = b"x" * len(encoded(german[:20]))
-    (tmp_path / "out.partial").write_bytes(marked)
+@pytest.mark.parametrize("flags", [("--resume",), ()])
+def test_a_stopped_job_translates_only_the_rest(
+    glat, stopped, german, tmp_path, monkeypatch, flags
+):
     (tmp_path / "in").write_bytes(encoded(ENGLISH).replace(b"\n", b"\r\n"))  # the same lines
-    glat(*stopped, "--resume")
-    assert (tmp_path / "out").read_bytes() == marked + encoded(german[20:])
+    fail_at(monkeypatch, engine.Engine, "_start", 4, AssertionError("a window too many"))
+    assert "after the 20 lines" in glat(*stopped, *flags).err
+    assert (tmp_path / "out").read_bytes() == encoded(german)
 
 
-@pytest.mark.parametrize("change", ["done", "later", "longer", "model", "record", "partial"])
-def test_resume_refuses_a_change(glat, stopped, models, tmp_path, change):
+@pytest.mark.parametrize("flags", [("--resume",), ()])
+@pytest.mark.parametrize(
+    "change", ["done", "later", "longer", "model", "record", "partial", "edit"]
+)
+def test_resume_refuses_a_change(glat, stopped, models, tmp_path, change, flags):
     inputs = {"done": ["one", *ENGLISH[1:]], "later": [*ENGLISH[:-1], "one"], "longer": ENGLISH * 2}
     toy.write(tmp_path / "in", inputs.get(change, ENGLISH))
     if change == "record":
         (tmp_path / "out.resume").unlink()
     if change == "partial":
         os.truncate(tmp_path / "out.partial", 5)
+    if change == "edit":
+        (tmp_path / "out.partial").write_bytes(b"\n" + (tmp_path / "out.partial").read_bytes())
     before = (tmp_path / "out.partial").read_bytes()
     other = ("--model", models["glat"]) if change == "model" else ()
     cause = {"model": "model has changed", "record": "out.resume", "partial": "shorter"}
-    assert cause.get(change, "input has changed") in glat.refused(*stopped, *other, "--resume")
+    cause["edit"] = "it has been changed"
+    assert cause.get(change, "input has changed") in glat.refused(*stopped, *other, *flags)
     assert (tmp_path / "out.partial").read_bytes() == before
 
 
@@ -130,9 +139,19 @@ def test_a_moved_model_is_the_same_model(glat, stopped, model, german, tmp_path)
     assert (tmp_path / "out").read_bytes() == encoded(german)
 
 
-def test_without_resume_a_job_starts_again_and_says_so(glat, stopped, german, tmp_path):
-    assert "--resume" in glat(*stopped).err
-    assert (tmp_path / "out").read_bytes() == encoded(german)
+def test_a_closed_standard_output_and_ctrl_c_in_an_import(model):
+    command = f"'{sys.executable}' -m glat_fast translate --model '{model}' >&-"
+    closed = subprocess.run(command, shell=True, input=b"one two", capture_output=True)
+    assert closed.returncode == 1 and closed.stderr.startswith(
+        b"error: cannot write standard output"
+    )
+    code = """
+        import os, sys
+        sys.addaudithook(lambda event, a: (event, *a[:1]) == ("import", "numpy") and os.kill(os.getpid(), 2))
+        from glat_fast.__main__ import main
+        main()
+    """
+    assert python("-c", code, "translate", stdin="", status=130).stderr == ""
 
 
 def test_an_empty_input_gives_a_whole_archive(glat, model, tmp_path):

@@ -14,9 +14,9 @@ from glat_fast.archs.search import Search
 from glat_fast.inference import graphs
 from glat_fast.inference.cuda import queue_of
 from glat_fast.inference.drafter import Drafter
-from glat_fast.inference.engine import local_engine, translations, windows
 from glat_fast.inference.graphs import GraphRunner
 from glat_fast.inference.runners import GreedyRunner, Runner
+from glat_fast.inference.windows import local_engine, translations
 from glat_fast.text.options import TextOptions
 
 ARCHS = ["glat-ctc", "glat"]
@@ -180,8 +180,8 @@ def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count)
             read.append(line)
             yield line
 
-    for lines in translations(engines, windows(source(), 7)):
-        output += lines
+    for _, done in translations(engines, source(), 7):
+        output += done.texts
         assert len(read) - len(output) <= 7 * 3 * count
     assert output == plain(model)
 

@@ -244,7 +244,7 @@ def test_a_bad_flag_is_named(glat, data, out, args):
 
 
 def test_a_folder_in_use_loses_nothing(glat, data, out, tmp_path):
-    assert "nothing to resume" in glat.refused(*data.train, "--out", out, "--resume")
+    assert "nothing to resume" in glat.refused("train", "--out", out, "--resume")
     glat(*data.train, "--out", out, "--steps", 1)
     before, args = contents(out), (*data.train, "--out", out, "--steps", 2)
     assert "--resume" in glat.refused(*args)
@@ -282,3 +282,10 @@ def test_each_variant_changes_the_run(glat, data, tmp_path):
         glat(*data.train, "--out", tmp_path / str(number), "--steps", 8, *flags)
     assert len({path.read_bytes() for path in tmp_path.glob("*/model.safetensors")}) == 6
     assert "--distance" in glat.refused(*data.train, "--out", tmp_path, "--distance", "cosine")
+
+
+def test_resume_with_all_flags_starts_afresh_and_a_changed_run_says_so(glat, data, out):
+    glat(*data.train, "--out", out, "--resume", "--steps", 2)
+    assert "repeats this run" in (out / "train.toml").read_text()
+    glat("train", "--out", out, "--resume", "--steps", 3)
+    assert "changed after step 2" in (out / "train.toml").read_text()

@@ -13,7 +13,7 @@ import torch
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.inference import engine
+from glat_fast.inference import windows
 from glat_fast.inference.drafter import Drafter, DraftSizes
 from glat_fast.inference.jobs import output
 from glat_fast.store import folder, loading
@@ -150,7 +150,7 @@ def stopping(monkeypatch):
         write(self, lines)
         raise OSError("the power failed")
 
-    monkeypatch.setattr(engine, "CPU_WINDOW_LINES", 1)
+    monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 1)
     monkeypatch.setattr(output.Resumable, "write", failing)
 
 

@@ -1,44 +1,12 @@
 """The package alone, around made-up models: a faithful one, and a hostile one."""
 
-import json
 import random
 import re
-import unicodedata
 from collections import Counter
 
 import pytest
+from fakes import faithful, segmenter, shown, through
 from harness import python
-
-from glat_fast.text.numbers import value
-from glat_fast.text.options import AS_IT_IS, TextOptions
-from glat_fast.text.segments import Segmenter
-
-
-class Speller:
-    """As T5's tokenizer: it normalises, lacks most of Unicode, and has a piece for a known word."""
-
-    known = frozenset(["the", "The", "shop", "is", "in", "Berlin", "NATO", "closed", "don"])
-
-    def encode(self, lines):
-        words = [unicodedata.normalize("NFKC", line) for line in lines]
-        return [[word] if word in self.known else list(word) for word in words]
-
-    def decode(self, rows):
-        return [re.sub("[^ -;=?-\\[\\]_a-z|äöüßé’“”„–$%]", "", "".join(row)) for row in rows]
-
-
-def through(model, lines, **handling):
-    segments = Segmenter(TextOptions(**handling), None, Speller()).segment(lines)
-    return segments.finish([model(sentence) for sentence in segments.sentences])
-
-
-def shown(line, **handling):
-    return Segmenter(TextOptions(**handling), None, Speller()).segment([line]).sentences
-
-
-def faithful(sentence):
-    return " ".join(sentence.split())
-
 
 SHOWN = {
     "Dr. Lee paid $3.50 at 5 p.m. on Jan. 3.  She left!": [
@@ -50,21 +18,36 @@ SHOWN = {
         "See X1, or write to X2."
     ],
     "Read it (at www.example.org/a_(b)). Then stop.": ["Read it (at X1).", "Then stop."],
-    "Hello {name}, you have %d new <b>messages</b>.": ["Hello X1, you have X2 new X3 messages X4."],
+    "Hello {name}, you have %d new <b>messages</b>.": [
+        "Hello X1, you have X2 new messages.",
+        "messages",
+    ],
     "Open ~/a/b.txt, src/main.c and/or C:\\My Files\\new.doc.": ["Open X1, X2 and/or X3."],
     "Run `a. B` with --force and $HOME set, at 50% of max_size.": [
         "Run X1 with X2 and X3 set, at 50% of X4."
     ],
     "I love it 👩🏽‍🚀🎉": ["I love it"],
     "\x1b[1;31mIt failed.\x1b[0m Try again.": ["It failed.", "Try again."],
-    "<p>One here</p><p>Two &amp; three</p>": ["One here", "Two X1 three"],
+    "<p>One here</p><p>Two &amp; three</p>": ["One here", "Two & three"],
     "She lives in Kraśnik. The sign says 出口.": ["She lives in X1.", "The sign says X1."],
     "Add 2¾ cups.": ["Add X1 cups."],
     "    - Open the door. ": ["Open the door."],
-    "## 2. A **bold** [link](a.md)": ["A X1 bold X2 link"],
+    "## 2. A **bold** [link](a.md)": ["A bold link", "bold", "link"],
     "| One cell | Two |\tThree": ["One cell", "Two", "Three"],
     "First line\\nSecond line\nThird": ["First line", "Second line", "Third"],
     "The X1 is at a@b.de now.": ["The X1 is at Z1 now."],
+    "The :field of <%= a %>, [[b]] or __c__ is %count%.": ["The X1 of X2, X3 or X4 is X5."],
+    "See {n, plural, one {# day} other {# days}} now.": ["See X1 now.", "X1 day", "X1 days"],
+    "Read the [rules][house] first.": ["Read the rules first.", "rules"],
+    'Buy <i translate="no">Blue Sky</i> now.<style>p { a: b }</style>': ["Buy X1 now."],
+    "I can&#39;t swim.": ["I can't swim."],
+    "Born on 7/4/1990, call 555-123-4567.": ["Born on X1, call X2."],
+    "The values are 5, 1, 2, 8 3, 4.": ["The values are X1."],
+    "Run:\n```sh\nmake the thing\n```\nThen stop.": ["Run:", "Then stop."],
+    "Ann Lee\n12 High Street\nLondon": ["Ann Lee", "12 High Street", "London"],
+    "00:01.000 --> 00:04.000 align:start line:90%": [],
+    "N/A": [],
+    "SKU": [],
     "***": [],
     "17": [],
     ":-)": [],
@@ -86,7 +69,7 @@ def test_invisible_characters_and_loose_accents_change_nothing():
 
 def test_capitals_are_read_in_ordinary_case_and_written_in_capitals():
     line = "THE NATO SHOP IN BERLIN IS CLOSED, I DON'T <b>CARE</b>."
-    assert shown(line)[0].startswith("The NATO shop in Berlin is closed, I don't X1")
+    assert shown(line)[0].startswith("The NATO shop in Berlin is closed, I don't Care")
     assert through(faithful, [line]) == [line]
     assert shown("A 5") == ["A 5"]
 
@@ -95,7 +78,7 @@ def test_each_half_can_be_turned_off():
     line = "  See a@b.de now.  Go. "
     assert shown(line, split=False) == ["See X1 now.  Go."]
     assert shown(line, protect=False) == ["See a@b.de now.", "Go."]
-    assert Segmenter(AS_IT_IS, None, Speller()).segment([line]).sentences == [line]
+    assert shown(line, split=False, protect=False) == [line]
     assert through(faithful, [" \t ", ""]) == ["", ""]
 
 
@@ -122,10 +105,15 @@ def test_keep_and_language():
         ("Ask a@b.de now.", "Frag X jetzt X1.", "Frag jetzt a@b.de."),
         ("Ask a@b.de now.", "Frag X1s jetzt.", "Frag a@b.de s jetzt."),
         ("Ask a@b.de right now.", "Frag jetzt gleich.", "Frag a@b.de jetzt gleich."),
-        ("Copy %s to %d now.", "Nach X2 kopiere X1.", "Nach %s kopiere %d."),
+        ("Copy %s to %d now.", "Nach X2 kopiere X1.", "Nach %2$d kopiere %1$s."),
         ("Copy {a} to {b} now.", "Nach X2 kopiere X1.", "Nach {b} kopiere {a}."),
-        ("A <b>new</b> one.", "Ein X1-neues X2-Ding.", "Ein <b>neues</b> Ding."),
-        ("A <b>new</b> one.", "Ein X2 neues X1 Ding.", "Ein <b>neues</b> Ding."),
+        ("Copy {} to {:>4} now.", "Nach X2 kopiere X1.", "Nach {1:>4} kopiere {0}."),
+        ("Copy %s to %d now.", "Kopiere X1 nach X2.", "Kopiere %s nach %d."),
+        ("A 🙂new one.", "Ein X1-neues Ding.", "Ein 🙂neues Ding."),
+        ("Delete file(s)", "Datei(en löschen", "Datei(en) löschen"),
+        ("Delete file(s)", "Dateien) löschen", "Dateien löschen"),
+        ('Press "Go" now.', "Drück „Los jetzt.", "Drück Los jetzt."),
+        ('He said "go".', "Er sagte „geh.", "Er sagte „geh“."),
         ("Ask a@b.de about 7.", "Frag ihn nach.", "Frag a@b.de ihn nach 7."),
     ],
 )
@@ -182,38 +170,19 @@ def test_each_span_comes_out_once_whatever_the_model_does(seed):
         line = " ".join(items)
         (output,) = through(hostile(rng), [line], keep=(r"KEEP\d+ME",), split=rng.random() < 0.8)
         assert [output.count(span) for span in spans] == [1] * len(spans), (line, output)
-        assert re.findall(r"</?t\d+>", output) == tags, (line, output)
+        found = re.findall(r"</?t\d+>", output)
+        pairs = [sorted(zip(x[::2], x[1::2], strict=True)) for x in (found, tags)]
+        assert pairs[0] == pairs[1], (line, output)
         for span in (*spans, *tags):
             output = output.replace(span, " ")
-        written = Counter(map(value, re.findall(r"\d+(?:[.,]\d+)*", output)))
-        assert not Counter(map(value, numbers)) - written, (line, output)
-
-
-def test_a_column_is_translated_and_all_else_kept():
-    lines = ["7\t one two \t three\t", 'a\t"say ""it"" now"', "a\t \tb", ""]
-    wanted = ["7\t ONE TWO \t three\t", 'a\t"SAY ""IT"" NOW"', "a\t \tb", ""]
-    assert through(str.upper, lines, column=2) == wanted
-
-
-@pytest.mark.parametrize("handling", [{}, {"split": False, "protect": False}])
-def test_a_field_is_translated_and_all_else_kept(handling):
-    before, after = '{"id":1.50e3, "a": {"text": "no"},  "te\\u0078t" : ', ' ,"z":"\\u00e9"} '
-    line = before + json.dumps('one "two"\n\n  für\r\nsix') + after
-    assert through(str.upper, [line], field="text", **handling) == [
-        before + '"ONE \\"TWO\\"\\n\\n  FÜR\\r\\nSIX"' + after
-    ]
+        written = Counter(re.findall(r"\d+(?:[.,]\d+)*", output))
+        assert not Counter(numbers) - written, (line, output)
 
 
 @pytest.mark.parametrize(
     ("line", "handling", "cause"),
     [
-        ("a\tb", {"column": 3}, "2 tab-separated columns"),
-        ('{"a": "b"}', {"field": "text"}, "no field 'text', only a"),
-        ('{"text": null}', {"field": "text"}, "is null, not a string"),
-        ('{"text": "a', {"field": "text"}, "not JSON"),
-        ('["text"]', {"field": "text"}, "not a JSON object"),
-        ('{"text": "a\\ud83c"}', {"field": "text"}, "surrogate"),
-        ("a", {"field": "text", "column": 1}, "not both"),
+        ("a", {"field": ("text",), "column": (1,)}, "not both"),
         ("a", {"keep": ("(",)}, "not a regular expression"),
         ("a", {"keep": ("a",), "protect": False}, "--no-protect"),
         ("a", {"language": "English"}, "a code such as en"),
@@ -239,7 +208,7 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
     ]
     lines = [start + line.rstrip() for line in lines for start in ("", "The ")]
-    plain = Segmenter(TextOptions(), None, Speller())._plain
+    plain = segmenter().plain
     assert 2000 < len(plain.others(lines)) < len(lines) - 2000
 
     def model(sentence):

@@ -126,7 +126,8 @@ def beam_search(net: Network, source: Source, width: int, kept: int) -> Hypothes
         if len(going) == 0:
             lengths, sort_keys = (best != PAD).sum(2).flatten(), sort_keys.flatten()
             tokens = best.flatten(0, 1)[:, : int(lengths.max())]
-            return Hypotheses(tokens, lengths, None, sort_keys * (lengths + 1), sort_keys, passes)
+            scores, cut = sort_keys * (lengths + 1), lengths[::kept] >= steps.limits
+            return Hypotheses(tokens, lengths, None, scores, sort_keys, passes, cut)
         totals, picks = (
             options.masked_fill_(ends, -torch.inf).view(len(live), -1)[going].topk(width)
         )

@@ -173,7 +173,7 @@ def greedy_search(
     tokens = done.tokens.where(before(lengths, done.tokens.shape[1]), PAD)[:, : int(lengths.max())]
     passes = done.passes + cut  # as if one more had ended it
     if not scoring:
-        return Hypotheses(tokens, lengths, passes=passes)
+        return Hypotheses(tokens, lengths, passes=passes, cut=cut)
     if cut.any():  # no pass has scored their ends
         done.scores[cut] = score(net, source.tokens[cut], tokens[cut]) * (lengths[cut] + 1)
-    return Hypotheses(tokens, lengths, None, done.scores, done.scores / (lengths + 1), passes)
+    return Hypotheses(tokens, lengths, None, done.scores, done.scores / (lengths + 1), passes, cut)

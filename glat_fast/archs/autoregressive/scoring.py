@@ -9,7 +9,7 @@ from glat_fast.model.network import Network
 from glat_fast.model.packing import Packing, left_aligned, send
 from glat_fast.model.vocabulary import Projection
 
-LENGTH_RATIO, LENGTH_MARGIN = 2, 10  # of a source's length: a search that loops ends there
+LENGTH_RATIO, LENGTH_MARGIN = 3, 24  # of a source's length: a search that loops ends there
 
 
 def teacher_forced(net: Network, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Packing]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glat_fast import ops
@@ -45,12 +46,13 @@ def imputer_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     """CTC over the paths that are in state `force_emits[b, t]` wherever that is not -1."""
+    forced = torch.as_tensor(force_emits, device=log_prob.device)
     loss = ops.ctc_loss(
         *_lattice(log_prob, targets, input_lengths, target_lengths),
         blank=blank,
         reduction=reduction,
         zero_infinity=zero_infinity,
-        force_states=torch.as_tensor(force_emits, device=log_prob.device),
+        force_states=F.pad(forced, (0, len(log_prob) - forced.shape[-1]), value=-1),
     )
     return loss.to(torch.promote_types(loss.dtype, log_prob.dtype))
 

@@ -1,5 +1,6 @@
 """Runs a file or a stream through a model: what `translate`, `distill` and `convert` share."""
 
+import itertools
 import logging
 import sys
 import time
@@ -17,16 +18,19 @@ from rich.progress import BarColumn
 from glat_fast.archs.search import Search
 from glat_fast.errors import UserError
 from glat_fast.hardware import resolve_devices
-from glat_fast.inference.answers import json_line
-from glat_fast.inference.engine import Engine, translations, window_lines, windows
+from glat_fast.inference.engine import Done, Engine
 from glat_fast.inference.jobs import transformers_engine
-from glat_fast.inference.jobs.output import Record, open_output, refuse_overwriting, stopped_job
+from glat_fast.inference.jobs.output import Place, open_output, refuse_overwriting, stopped_job
 from glat_fast.inference.jobs.workers import open_engines
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.inference.translator import Translator, built
+from glat_fast.inference.windows import Batch, translations, window_lines
 from glat_fast.progress import console, progress
 from glat_fast.store import folder, loading
 from glat_fast.text import scoring
+from glat_fast.text.formats import Source
+from glat_fast.text.formats.record import Answer, scored_line
+from glat_fast.text.notes import Tally
 from glat_fast.text.options import AS_IT_IS, TextOptions
 from glat_fast.text.reading import Reader, file_or_stream
 
@@ -53,23 +57,29 @@ class Job:
     ) -> None:
         """To standard output if `output` is None."""
         refuse_overwriting(reader.path, output)
-        stopped = stopped_job(output) if resume and output else None
-        job = self._as_begun(stopped.model) if stopped and stopped.before_teachers else self
+        stopped = stopped_job(output) if output else None
+        job = self._as_begun(stopped) if stopped and stopped.before_teachers else self
+        source = Source(reader, job.options, job.search.n_best)
+        source.check(output)
         workers, typed = resolve_devices(devices), reader.path is None and sys.stdin.isatty()
         on_screen = typed or (output is None and sys.stdout.isatty())
         with open_engines(job.engine, workers) as engines:
-            total, digest = reader.survey() or (None, None)
-            record = Record(
-                job.identity() if output else "", digest, handling=job.options.identity()
-            )
+            total, digest = source.survey() or (None, None)
+            model, options = job.identity() if output else "", job.options.identity()
+            place = Place(model, digest, handling=options)
             with (
-                open_output(output, record, resume, reader.with_pauses()) as (out, lines),
-                _meter(out.lines, total, shown=not on_screen) as count,
+                open_output(output, place, resume, source.items(), source.finishing()) as (
+                    out,
+                    items,
+                ),
+                _meter(out.lines, total, source.noun, shown=not on_screen) as count,
             ):
-                parts = windows(lines, self._window_lines(workers[0]), out.lines + 1)
-                for done in translations(engines, parts):
-                    out.write([x if isinstance(x, str) else json_line(x) for x in done])
-                    count(len(done))
+                tally, most = Tally(out.counts), self._window_lines(workers[0])
+                for batch, done in translations(engines, items, most, out.lines + 1):
+                    out.write(_written(batch, done, tally), tally.counts)
+                    count(len(batch.items))
+        if tally.counts or output:
+            log.info("to check, of %s %s: %s", f"{out.lines:,}", source.noun, tally)
 
     def evaluate(
         self,
@@ -86,16 +96,16 @@ class Job:
             reranker = Translator.load(search.reranker, device, self.model.precision)
             search = replace(search, reranker=reranker)
         translate = partial(
-            translator.run, search=search, batch_tokens=self.batch_tokens, handling=self.options
+            translator.run, search=search, batch_tokens=self.batch_tokens, options=self.options
         )
         with ExitStack() as stack:
             if output is not None:
-                opened = open_output(file_or_stream(output), Record("", None), False, sources)
+                opened = open_output(file_or_stream(output), Place("", None), None, sources)
                 file, lines = stack.enter_context(opened)
                 list(lines)  # the output counts the lines that it is to answer
             report, translations = scoring.evaluate(translate, sources, references, tokenize)
             if output is not None:
-                file.write(translations)
+                file.write([f"{line}\n" for line in translations])
         per_pass = translator.tokens_per_pass
         return report | {"tokens_per_pass": per_pass and round(per_pass, 3)}
 
@@ -126,16 +136,16 @@ class Job:
             )
         notes = "" if model.shortlist else " without a shortlist"
         notes += "" if model.prefix is None else f" with the prefix {model.prefix!r}"
-        config, _, ranking, teacher = folder.read_config(path)
+        config, _, ranking, teacher, _ = folder.read_config(path)
         if teacher is not None and not search.wants_student:
             config, ranking = teacher, {}
         has_drafter = bool(teacher or model.drafter)
         search = config.architecture.settled(search, ranking.get("beam", 1), has_drafter)
         return digest(path, not search.wants_student) + notes + search.identity(digest) + drafted
 
-    def _as_begun(self, identity: str) -> "Job":
-        """For a record of format 1 or 2, which had no revision, and no flag for one pass."""
-        job = replace(self, pinned=False)
+    def _as_begun(self, stopped: Place) -> "Job":
+        """For a record of format 1 or 2, which had no revision, format or flag for one pass."""
+        job, identity = replace(self, pinned=False, options=self.options.as_in(None)), stopped.model
         alone = replace(job, search=replace(self.search, one_pass=True))
         with suppress(UserError):
             if loading.own_folder(self.model.name) and alone.identity() == identity:
@@ -150,8 +160,33 @@ class Job:
         return max(1, lines // SHORTER_FOR_PRETRAINED) if slow else lines
 
 
+def _written(batch: Batch, done: Done, tally: Tally) -> list[str]:
+    """What each item becomes in the output."""
+    if batch.plain and isinstance(done.texts[0], str):
+        for index in sorted(done.notes):
+            tally.add(batch.window.numbers[index], done.notes[index])
+        return [f"{text}\n" for text in done.texts]
+    answers = (
+        Answer(x, (), notes) if isinstance(x, str) else Answer(x[0].text, x, notes)
+        for index, x in enumerate(done.texts)
+        for notes in [done.notes.get(index, [])]
+    )
+    written, numbers = [], iter(batch.window.numbers)
+    for item in batch.items:
+        own = [*itertools.islice(answers, 1 if isinstance(item, str) else len(item.texts))]
+        if isinstance(item, str):
+            written.append(scored_line(own[0]) if own[0].hypotheses else f"{own[0].text}\n")
+        else:
+            written.append(item.write(own))
+        if lines := [*itertools.islice(numbers, len(own))]:
+            tally.add(lines[0], [note for answer in own for note in answer.notes])
+    return written
+
+
 @contextmanager
-def _meter(before: int, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
+def _meter(
+    before: int, total: int | None, noun: str, shown: bool
+) -> Iterator[Callable[[int], None]]:
     """A function that counts lines, and reports the rate and the time left."""
     done, start = before, time.monotonic()
     logged = start
@@ -160,10 +195,10 @@ def _meter(before: int, total: int | None, shown: bool) -> Iterator[Callable[[in
         nonlocal done, logged
         done, now = done + lines, time.monotonic()
         rate = (done - before) / (now - start)
-        text = f"{done:,} lines, {rate:,.0f} a second"
+        text = f"{done:,} {noun}, {rate:,.0f} a second"
         if total is not None and total >= done:
             left = timedelta(seconds=round((total - done) / rate))
-            text = f"{done:,} of {total:,} lines, {rate:,.0f} a second, {left} left"
+            text = f"{done:,} of {total:,} {noun}, {rate:,.0f} a second, {left} left"
         bar.update(task, completed=done, description=text)
         if shown and not console.is_terminal and now - logged >= LOG_SECONDS:
             log.info(text)

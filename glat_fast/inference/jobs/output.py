@@ -12,26 +12,31 @@ import os
 import shutil
 import stat
 import sys
+import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from io import FileIO
 from pathlib import Path
+from typing import IO
 
 from glat_fast.atomic import lock, partial_path, write_atomically
 from glat_fast.errors import UserError
 from glat_fast.store.folder import check_version
-from glat_fast.text.reading import LineDigest, is_gzip
+from glat_fast.text.formats import Item, source_of
+from glat_fast.text.reading import CHUNK_BYTES, LineDigest, is_gzip
 
 log = logging.getLogger(__name__)
 
-# 1 lacks `handling`. 2 lacks `before_teachers`, which holds for it.
+# 1 lacks `handling`. 2 lacks all that follows that, and `before_teachers` holds for it.
 FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
-class Record:
+class Place:
+    """How far a job has come. `lines` counts the input's records."""
+
     model: str  # a digest of its files, and the options that change its translations
     whole_input: str | None  # unknown for a pipe
     input_so_far: str = LineDigest().text()
@@ -39,76 +44,84 @@ class Record:
     size: int = 0  # in bytes
     handling: str | None = None  # of the text around the model; if unknown, any may go on
     before_teachers: bool = False  # it began when every folder's student translated by default
+    checksum: int | None = 0  # the CRC-32 of those bytes
+    counts: dict[str, int] = field(default_factory=dict)  # of the records with each flag
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> "Place":
         fields = json.loads(path.read_bytes())
-        implied = {"before_teachers": check_version(fields, FORMAT_VERSION) < 3}
-        return cls(**implied | fields)
+        old = check_version(fields, FORMAT_VERSION) < 3
+        return cls(**({"before_teachers": True, "checksum": None} if old else {}) | fields)
 
 
 class Stream:
     """Standard output, a pipe or a device."""
 
-    lines = 0  # that were written before this run
-
     def __init__(self, file: FileIO, name: str, compressed: bool) -> None:
         self._file, self._name, self._compressed = file, name, compressed
+        self.lines, self.counts, self._checksum = 0, dict[str, int](), 0  # so far
 
-    def write(self, lines: list[str]) -> None:
-        data = "".join(f"{line}\n" for line in lines).encode()
+    def write(self, records: list[str], counts: dict[str, int] | None = None) -> None:
+        data = "".join(records).encode()
         # Each write is a whole gzip member, so that a file can be cut after any of them.
         rest = memoryview(gzip.compress(data, 6, mtime=0) if self._compressed else data)
+        self.lines, self._checksum = self.lines + len(records), zlib.crc32(rest, self._checksum)
         with _naming(self._name):
             while rest:
                 rest = rest[os.write(self._file.fileno(), rest) :]
 
 
 class Resumable(Stream):
-    def __init__(self, file: FileIO, path: Path, job: Record, resume: bool) -> None:
+    def __init__(self, file: FileIO, path: Path, job: Place, resume: bool | None) -> None:
+        """A stopped job goes on even without `resume`, which only says that one is expected.
+
+        With None there is no job to go on with.
+        """
         super().__init__(file, str(partial_path(path)), is_gzip(path))
         self._record_path, self._digest = _record_path(path), LineDigest()
         self._unanswered: deque[str] = deque()
         size = os.fstat(file.fileno()).st_size
-        if resume and size:
+        stopped = stopped_job(path)
+        if size and (resume or (resume is not None and (stopped is None or stopped.lines))):
             job = self._resumed(job, size)
         elif resume:
             log.info("there is nothing to resume: starting at the first line")
-        elif size:
-            log.warning("starting %s again; --resume would have gone on with it", self._name)
-        self._record, self.lines = job, job.lines
+        self._record, self.lines, self.counts = job, job.lines, job.counts
+        self._checksum = job.checksum or 0
 
-    def remaining(self, source: Iterable[str | None]) -> Iterable[str | None]:
+    def remaining(self, source: Iterable[Item | None]) -> Iterable[Item | None]:
         """Skip the lines that are done, and cut off what was written after the last record."""
         source = iter(source)
-        self._digest.update(itertools.islice((x for x in source if x is not None), self.lines))
+        done = itertools.islice((source_of(x) for x in source if x is not None), self.lines)
+        self._digest.update(done)
         if self._digest.text() != self._record.input_so_far:
             raise self._refusal("the input has changed")
         self._commit(self._record)
         self._file.truncate(self._record.size)
         return self._noting(source)
 
-    def write(self, lines: list[str]) -> None:
-        super().write(lines)
+    def write(self, records: list[str], counts: dict[str, int] | None = None) -> None:
+        super().write(records)
         with _naming(self._name):
             os.fsync(self._file.fileno())
-        self._digest.update(self._unanswered.popleft() for _ in lines)
-        done, size = self._digest, os.fstat(self._file.fileno()).st_size
-        self._commit(replace(self._record, input_so_far=done.text(), lines=done.lines, size=size))
+        self._digest.update(self._unanswered.popleft() for _ in records)
+        read = replace(self._record, input_so_far=self._digest.text(), lines=self.lines)
+        size = os.fstat(self._file.fileno()).st_size
+        self._commit(replace(read, size=size, checksum=self._checksum, counts=dict(counts or {})))
 
     def advice(self) -> str:
         kept = self._record.lines
         return f"; {self._name} keeps {kept:,} lines, and --resume goes on" if kept else ""
 
-    def _noting(self, source: Iterator[str | None]) -> Iterator[str | None]:
+    def _noting(self, source: Iterator[Item | None]) -> Iterator[Item | None]:
         for line in source:
             if line is not None:
-                self._unanswered.append(line)
+                self._unanswered.append(source_of(line))
             yield line
 
-    def _resumed(self, job: Record, size: int) -> Record:
+    def _resumed(self, job: Place, size: int) -> Place:
         try:
-            old = Record.read(self._record_path)
+            old = Place.read(self._record_path)
             if not (0 <= old.size <= size and old.lines >= 0):
                 raise ValueError("the file is shorter than this says")
         except (OSError, ValueError, TypeError) as error:
@@ -123,12 +136,30 @@ class Resumable(Stream):
             )
         if old.whole_input and job.whole_input and old.whole_input != job.whole_input:
             raise self._refusal("the input has changed")
-        return replace(old, whole_input=job.whole_input, handling=job.handling)
+        checksum, lines = self._written(old.size)
+        # Without a checksum, the job is one that wrote a line for each line.
+        sound = (
+            self._compressed or lines == old.lines
+            if old.checksum is None
+            else checksum == old.checksum
+        )
+        if not sound:
+            raise self._refusal("it has been changed since the job stopped")
+        log.info("going on after the %s lines that %s holds", f"{old.lines:,}", self._name)
+        return replace(old, whole_input=job.whole_input, handling=job.handling, checksum=checksum)
+
+    def _written(self, size: int) -> tuple[int, int]:
+        """The checksum of the file's first bytes, and the lines in them."""
+        checksum = lines = 0
+        with open(self._name, "rb") as file:
+            while data := file.read(min(size - file.tell(), CHUNK_BYTES)):
+                checksum, lines = zlib.crc32(data, checksum), lines + data.count(b"\n")
+        return checksum, lines
 
     def _refusal(self, cause: str) -> UserError:
-        return UserError(f"cannot resume {self._name}: {cause}. Without --resume it starts again")
+        return UserError(f"cannot resume {self._name}: {cause}. To start again, delete it")
 
-    def _commit(self, record: Record) -> None:
+    def _commit(self, record: Place) -> None:
         fields = {"format_version": FORMAT_VERSION, **asdict(record)}
         with _naming(str(self._record_path)):
             write_atomically(self._record_path, json.dumps(fields).encode())
@@ -137,9 +168,16 @@ class Resumable(Stream):
 
 @contextmanager
 def open_output(
-    path: Path | None, job: Record, resume: bool, source: Iterable[str | None]
-) -> Iterator[tuple[Stream, Iterable[str | None]]]:
-    """The output (standard output for None), and the part of `source` that it still lacks."""
+    path: Path | None,
+    job: Place,
+    resume: bool | None,
+    source: Iterable[Item | None],
+    finishing: Callable[[Path, IO[bytes]], None] | None = None,
+) -> Iterator[tuple[Stream, Iterable[Item | None]]]:
+    """The output (standard output for None), and the part of `source` that it still lacks.
+
+    `finishing` makes the output from the file that was written, if that is not it.
+    """
     if path is None or (path.exists() and not path.is_file()):  # these cannot be renamed
         name = str(path or "standard output")
         if resume:
@@ -160,17 +198,25 @@ def open_output(
             raise UserError(f"{error}{output.advice()}") from None
         if not os.fstat(file.fileno()).st_size:
             output.write([])  # an empty archive is not an empty file
+        whole = partial_path(path)
+        if finishing is not None:
+            with _naming(str(path)), (whole := partial_path(whole)).open("wb") as made:
+                shutil.copymode(partial_path(path), whole)
+                finishing(partial_path(path), made)
+                made.flush()
+                os.fsync(made.fileno())
         if path.exists():
-            shutil.copymode(path, partial_path(path))
-        partial_path(path).replace(path)
+            shutil.copymode(path, whole)
+        whole.replace(path)
+        partial_path(path).unlink(missing_ok=True)
         _record_path(path).unlink()
 
 
-def stopped_job(path: Path) -> Record | None:
+def stopped_job(path: Path) -> Place | None:
     """None if there is none, or if its record is unsound: `open_output` then says why."""
     with suppress(OSError, ValueError, TypeError):
         if partial_path(path.resolve()).stat().st_size:
-            return Record.read(_record_path(path.resolve()))
+            return Place.read(_record_path(path.resolve()))
     return None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from glat_fast.archs.autoregressive.scoring import LENGTH_MARGIN
+from glat_fast.archs.autoregressive.scoring import LENGTH_MARGIN, LENGTH_RATIO
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
 from glat_fast.inference.codec import Ragged
@@ -15,11 +15,11 @@ from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.inference.runners import Pending, Translated
 from glat_fast.store.pretrained.files import Files
 from glat_fast.store.pretrained.t5 import listed_prefix
+from glat_fast.text.languages import asked_for
 from glat_fast.text.options import TextOptions
-from glat_fast.text.segments import Segmenter
+from glat_fast.text.segments import Languages, Segmenter
 
 MAX_POSITIONS = 512
-LENGTH_RATIO = 3  # above our own, since its pieces may suit one language better than the other
 GPU_BATCH_TOKENS = 8192
 
 
@@ -32,7 +32,8 @@ def engine(spec: ModelSpec, beam: int, options: TextOptions, batch_tokens: int |
     dtype = PRECISIONS[resolve_precision(spec.precision, device)]
     teacher = _Teacher(*_load(str(spec.name), dtype), device, spec.prefix, beam)
     default = None if device.type == "cpu" else GPU_BATCH_TOKENS
-    return Engine(teacher, teacher, Segmenter(options, None, teacher), batch_tokens or default)
+    segmenter = Segmenter(options, Languages(target=asked_for(teacher.prefix)), teacher)
+    return Engine(teacher, teacher, segmenter, batch_tokens or default)
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -68,7 +69,7 @@ class _Teacher:
     ) -> None:
         self._model, self._tokenizer = model.to(device).eval(), tokenizer
         self.device, self._beam = device, beam
-        prefix = listed_prefix(model.config.to_dict()) if prefix is None else prefix
+        self.prefix = prefix = listed_prefix(model.config.to_dict()) if prefix is None else prefix
         # The tokenizer puts its own marks around any text: learn them from a word.
         (word,), whole = self.encode(["a"]), tokenizer("a").input_ids
         at = next(i for i in range(len(whole)) if whole[i : i + len(word)] == word)
@@ -102,7 +103,8 @@ class _Teacher:
         ids = self._model.generate(
             **batch, num_beams=self._beam, do_sample=False, max_new_tokens=most
         )
-        return lambda: Translated(ids.cpu().numpy(), np.full(len(ids), ids.shape[1]))
+        cut = (ids[:, 1:] != self._tokenizer.eos_token_id).all(1).cpu().numpy()
+        return lambda: Translated(ids.cpu().numpy(), np.full(len(ids), ids.shape[1]), cut=cut)
 
     def written_by(self, path: np.ndarray, tokens: int) -> int:
         raise ValueError("transformers gives no paths")

@@ -16,7 +16,8 @@ from queue import SimpleQueue
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.inference.engine import Advance, Done, Engine, Window, local_engine
+from glat_fast.inference.engine import Done, Engine, Window
+from glat_fast.inference.windows import Advance, local_engine
 
 Load = Callable[[torch.device], Engine]
 
@@ -46,12 +47,12 @@ class _Worker:
         self._process.start()
         theirs.close()
 
-    def advance(self, window: Window | None) -> Callable[[], Done]:
+    def advance(self, window: Window | None) -> Callable[[], Done | None]:
         with suppress(ConnectionError):  # `answer` reports it, after the answers that came before
             self._pipe.send(window)
         return self.answer
 
-    def answer(self) -> Done:
+    def answer(self) -> Done | None:
         try:
             answer = self._pipe.recv()
         except (EOFError, OSError):
@@ -86,7 +87,7 @@ def _serve(pipe: Connection, load: Load, device: torch.device, threads: int) -> 
         torch.cuda.set_device(device.index or 0)
     try:
         engine = load(device)
-        pipe.send(Done([], []))
+        pipe.send(None)
         while True:
             pipe.send(engine.advance(windows.get()))
     except (UserError, OSError) as error:

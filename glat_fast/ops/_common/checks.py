@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 MAX_POSITIONS = 4096
+PADDING = -100  # in an op that takes neither lengths nor a `pad_id`
 MAX_NODES = 128  # in a drafted tree, with its root
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -99,6 +100,14 @@ def choice(name: str, value: str, options: tuple[str, ...]) -> int:
 def positions(name: str, count: int) -> None:
     if count > MAX_POSITIONS:
         raise ValueError(f"{name} has {count} positions; the limit is {MAX_POSITIONS}")
+
+
+def not_probabilities(name: str, log_prob: Tensor, lengths: Tensor | None) -> None:
+    """On a CPU, by a frame that is in use. Logarithms and logits are not all between 0 and 1."""
+    if log_prob.numel() and (lengths is None or lengths.max() > 0):
+        frame = log_prob[0 if lengths is None else lengths.argmax(), 0]
+        if len(frame) > 1 and frame.min() >= 0 and 0 < frame.sum() < 1.02:
+            raise ValueError(f"{name} holds probabilities: pass their logarithms")
 
 
 def within(name: str, values: Tensor, low: int, high: Tensor | int) -> Tensor:

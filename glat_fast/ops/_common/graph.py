@@ -27,6 +27,11 @@ def check_links(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     check.floats("links", links, (batch, vertices, None), device, backend)
     check.positions("links", vertices)
+    if links.shape[2] == vertices > 1:
+        raise ValueError(
+            f"links is square, as from vertex to vertex, and must be [B, L, K] by the step, with K "
+            f"below {vertices}: glat_fast.compat.da_transformer's torch_ functions take square ones"
+        )
     return widened(links).contiguous(), check.ids("input_lengths", input_lengths, (batch,), device)
 
 

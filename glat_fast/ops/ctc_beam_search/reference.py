@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glat_fast.ops._common.checks import within
+from glat_fast.ops._common.checks import not_probabilities, within
 from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
 
 Labelling = tuple[int, ...]
@@ -39,6 +39,7 @@ def ctc_beam_search(
     sizes: Tensor,
     scores: Tensor,
 ) -> None:
+    not_probabilities("log_prob", log_prob, lengths)
     batch, frames, columns = log_prob.shape
     prior = _Prior(None if links is None else Tables(by_id, links, weights), lm_weight, token_bonus)
     ids = torch.arange(columns).expand_as(log_prob) if indices is None else indices

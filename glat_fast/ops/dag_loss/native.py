@@ -13,5 +13,7 @@ def path_sums(
     visits: Tensor,
     steps: Tensor,
 ) -> None:
+    if not visits.numel():  # the kernel would take that for no posteriors
+        steps.zero_()
     wanted = (visits, steps) if posteriors else (None, None)
     _C.dag_loss(match, links, input_lengths, target_lengths, loss, *wanted)

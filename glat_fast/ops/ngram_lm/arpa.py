@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 from array import array
+from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from glat_fast.errors import UserError
 from glat_fast.ops.ngram_lm.trie import END, START, UNKNOWN, Trie, find
 
 MISSING_UNKNOWN = -100  # the log10 probability that KenLM gives it
+MOST_BACKOFF = 1000
 LEAST_SHARED = 0.1  # of the words or of the pieces, whichever are fewer
 _SPECIAL = {b"<unk>": UNKNOWN, b"<UNK>": UNKNOWN, b"<s>": START, b"</s>": END}
 _DECLARED, _SECTION = re.compile(rb"ngram\s+(\d+)\s*=\s*(\d+)"), re.compile(rb"\\(\d+)-grams:")
@@ -39,8 +41,9 @@ def read(path: Path, pieces: Sequence[str]) -> Trie:
 def _parsed(lines: Iterable[bytes], pieces: set[bytes]) -> tuple[dict[bytes, int], list[_Order]]:
     """Leaves out the n-grams with a word that is no piece, since nothing can write them."""
     numbers, orders, declared, seen = dict(_SPECIAL), list[_Order](), list[int](), list[int]()
-    for number, line in enumerate(map(bytes.strip, lines), 1):
+    for number, line in enumerate(rest := map(bytes.strip, lines), 1):
         if line == b"\\end\\":
+            deque(rest, 0)  # gzip checks its sum only at the end
             break
         if line[:1] == b"\\" and (match := _SECTION.fullmatch(line)):
             if int(match[1]) != len(orders) + 1:
@@ -76,7 +79,7 @@ def _entry(line: bytes, order: int, number: int) -> tuple[list[bytes], tuple[flo
         weights = float(fields[0]), float(fields[-1]) if len(fields) == order + 2 else 0.0
     except ValueError:
         weights = math.nan, 0
-    if not (1 <= len(fields) - order <= 2 and weights[0] <= 0 and weights[1] < math.inf):
+    if not (1 <= len(fields) - order <= 2 and weights[0] <= 0 and weights[1] < MOST_BACKOFF):
         raise ValueError(f"line {number} is not a {order}-gram with its log-probability")
     return fields[1 : order + 1], weights
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from glat_fast.ops.ngram_lm.trie import END, START, UNKNOWN, Trie
 
+MOST_IDS = 1 << 26  # a table has an entry for each
 USUAL_DISCOUNTS = 0, 0.5, 1, 1.5  # for a text too small to give its own
 UNSEEN_SHARE = 0.8  # of one occurrence: what a count overstates, in choosing what to keep
 NEVER = -99 * np.log(10)  # the start is not predicted
@@ -48,8 +49,8 @@ def _words(sentences: Iterable[Sequence[int] | np.ndarray]) -> tuple[np.ndarray,
     if any(row.ndim != 1 or (row.size and row.dtype.kind not in "iu") for row in rows):
         raise TypeError("sentences must each be a sequence of ids")
     ids = np.concatenate([np.zeros(0), *rows]).astype(np.int64)
-    if not len(ids) or ids.min() < 0:
-        raise ValueError("sentences must hold some ids, and no negative one")
+    if not len(ids) or ids.min() < 0 or ids.max() >= MOST_IDS:
+        raise ValueError(f"sentences must hold some ids, none negative and each below {MOST_IDS}")
     seen = np.bincount(ids) > 0
     by_id, ends = np.where(seen, END + seen.cumsum(), UNKNOWN), np.cumsum([len(r) for r in rows])
     text = np.insert(by_id[ids], ends.repeat(2), np.tile([END, START], len(ends)))

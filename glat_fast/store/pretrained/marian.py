@@ -39,6 +39,7 @@ def read(files: Files, fields: dict[str, Any]) -> StoredModel:
     )
     generation = fields | files.json("generation_config.json", optional=True)
     banned = [ids[0] for ids in generation.get("bad_words_ids") or () if len(ids) == 1]
+    languages = files.json("tokenizer_config.json", optional=True)
     config = GLATConfig(
         arch="at",
         vocab_size=len(tokenizer),
@@ -50,7 +51,8 @@ def read(files: Files, fields: dict[str, Any]) -> StoredModel:
         max_positions=fields["max_position_embeddings"],
         dropout=fields.get("dropout", 0.1),
         form=form,
-        language=files.json("tokenizer_config.json", optional=True).get("source_lang"),
+        language=languages.get("source_lang"),
+        target_language=languages.get("target_lang"),
         start_id=fields["decoder_start_token_id"],
         end_id=fields["eos_token_id"],
         suppressed=tuple(sorted({fields["pad_token_id"], *banned} - {fields["eos_token_id"]})),

@@ -1,0 +1,49 @@
+"""Plain text, in which a block of code is the one thing that spans lines."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+MOST_LINES = 2000  # of a block; a fence that is not closed by then was no fence
+_OPENING = re.compile(
+    r"\s*(?:(```+|~~~(?!~))[\w+#.=\"{} -]*$|<(style|script|pre)\b(?!.*</\2>))", re.IGNORECASE
+)
+_Kept = TypeVar("_Kept")
+
+
+def outside_code(
+    lines: Iterable[str | None], kept: Callable[[str], _Kept]
+) -> Iterator[str | _Kept | None]:
+    """A line of code comes as `kept` makes it. At a pause, an open block is taken to be code."""
+    source, again = iter(lines), deque[str]()
+
+    def rest() -> Iterator[str | None]:
+        while again:
+            yield again.popleft()
+        for line in source:
+            yield line
+            while again:
+                yield again.popleft()
+
+    while True:
+        for line in rest():
+            if line and (opening := _OPENING.match(line)):
+                break
+            yield line
+        else:
+            return
+        closing = re.compile(rf"^\s*{opening[1]}+\s*$" if opening[1] else f"(?i)</{opening[2]}>")
+        held, count = [line], 0
+        for later in rest():
+            held += [] if later is None else [later]
+            if later is None or closing.search(later):
+                yield from map(kept, held)
+                held = []
+                if later is not None:
+                    break
+                yield None
+            elif (count := count + 1) == MOST_LINES:
+                break
+        yield from held[:1]
+        again.extendleft(reversed(held[1:]))

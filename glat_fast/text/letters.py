@@ -1,0 +1,75 @@
+"""Puts back the letters that a model has no piece for, as T5 has none for Ä and Ö."""
+
+import re
+
+from glat_fast.text.alphabet import Alphabet
+
+UNKNOWN = "\ufffd"  # what an unknown piece is written as
+
+# The starts of German words, after their first letter.
+_AFTER_AE = (
+    "nder[nut]|ndere?\\b|rzt|rger|rmel|rm(?:ere|ste)|gypt|gäis|hnlich|hre|lte[rs]|thiop|ther\\b|ngst"
+    "|quival|quator|u(?:ß|ss)er|sthet|ste\\b|mter|pfel|ra\\b|cker\\b|rgste|xte|chtung"
+)
+_AFTER_OE = (
+    "ffn|ffent|kumen|sterreich|ko(?:\\b|log|nom|sys|strom|tour|bilanz)|stlich|strogen|rtlich|fen\\b"
+    "|l(?:s?\\b|handel|minist|katastr|pipel|liefer|verbr|verarb|preis|tank|gesell|anlag|raff|feld|industr|förder|konzern|produ|pest|quell|vor"
+    "|wechsel|stand|filter|gemälde|krise|export|import|markt|reserv|unter|pumpe|teppich|bohr|farb)"
+)
+_WORD_START = r"(?<![\w\u0300-\u036f'’/.&])"
+# By the target language: each letter, and where it is missing. An unknown piece marks the place.
+_MARKED = {
+    "de": {"Ö": f"{UNKNOWN}(?={_AFTER_OE}|l[a-z])(?!lte)", "Ä": f"{UNKNOWN}(?={_AFTER_AE})"},
+    "fr": {
+        "À": rf"(?<!\S){UNKNOWN}(?= \w)",
+        "Ç": rf"(?<!\w){UNKNOWN}(?=a\b)",
+        "Ê": rf"(?<!\w){UNKNOWN}(?=t[re])",
+        "œ": f"{UNKNOWN}(?=u[rvfdx]|u\\b|il)",
+        "ë": rf"(?<=[oa]){UNKNOWN}(?=l\b|n\b)",
+        "ï": rf"(?<=[aou]){UNKNOWN}(?=[a-z])",
+    },
+    "ro": {
+        "Ț": rf"(?<!\w){UNKNOWN}(?=[aă]r|in[tue]|es)",
+        "Ș": rf"(?<!\w){UNKNOWN}(?=i\b|i-|[ct]|[aeo][a-z])",
+    },
+}
+# A student leaves no mark, or writes Ae and Oe. After a number, l is a litre.
+_UNMARKED = re.compile(
+    rf"{_WORD_START}(?:(?:Ae)?(?=({_AFTER_AE}))|(?:Oe|(?<!\d )(?<!\d-))(?={_AFTER_OE}))"
+)
+_IN_A_WORD = re.compile(rf"(?<=[^\W\d]){UNKNOWN}(?=[^\W\d])|{UNKNOWN}(?=([a-zß-ÿ]+))")
+
+
+class Letters:
+    def __init__(self, language: str | None, alphabet: Alphabet) -> None:
+        self._alphabet = alphabet
+        self._marked = {x: re.compile(at) for x, at in _MARKED.get(language or "", {}).items()}
+        self._unmarked = language == "de" and bool(alphabet.unspelt("ÄÖ"))
+
+    def may_lack(self, output: str) -> bool:
+        return UNKNOWN in output or (self._unmarked and _UNMARKED.search(output) is not None)
+
+    def restored(self, output: str, source: str) -> str:
+        """A letter that cannot be told stays marked. Any other unknown piece was punctuation."""
+        if UNKNOWN in output:
+            for letter, place in self._marked.items():
+                output = place.sub(letter, output)
+            output = without_unknown(_IN_A_WORD.sub(self._kept, output)).replace("\0", UNKNOWN)
+        if not self._unmarked:
+            return output
+
+        def first_letter(match: re.Match[str]) -> str:
+            word = re.split(r"\W", output[match.start() :], maxsplit=1)[0]
+            return match[0] if re.search(rf"\b{word}\b", source) else "Ä" if match[1] else "Ö"
+
+        return _UNMARKED.sub(first_letter, output)
+
+    def _kept(self, match: re.Match[str]) -> str:
+        """Before a whole word it was a quote."""
+        return (
+            "" if match[1] and len(match[1]) > 2 and self._alphabet.pieces(match[1]) == 1 else "\0"
+        )
+
+
+def without_unknown(text: str) -> str:
+    return " ".join(text.replace(UNKNOWN, "").split()) if UNKNOWN in text else text
