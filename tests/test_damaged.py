@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from glat_fast import GLAT
+from glat_fast import GLAT, GLATConfig, Translator
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.model.network import Network
@@ -54,6 +54,31 @@ def test_scales_that_do_not_fit(folder):
     save_file({key: x.clone() for key, x in weights.items()}, path)
     with pytest.raises(UserError, match="a scale for each row"):
         GLAT.load(folder)
+
+
+@pytest.mark.parametrize("name", ["model", "frozen", "teacher"])
+def test_weights_that_were_zeroed(tmp_path, name):
+    copy = shutil.copytree(Path(__file__).parent / "stored/v4/both", tmp_path / "model")
+    data = (path := copy / f"{name}.safetensors").read_bytes()
+    path.write_bytes(data[: len(data) * 3 // 4].ljust(len(data), b"\0"))
+    with pytest.raises(UserError, match=f"{name}.safetensors is damaged"):
+        Translator.load(copy)
+
+
+@pytest.mark.parametrize("writes", range(3))
+def test_a_save_that_is_killed_leaves_a_model(tmp_path, monkeypatch, writes):
+    model = GLAT(GLATConfig(vocab_size=9, width=8, feed_forward=8))
+    model.save(tmp_path)
+    model.embedding.data += 1
+    real, count = Path.replace, iter(range(writes))
+    monkeypatch.setattr(Path, "replace", lambda *paths: (next(count), real(*paths)))
+    with pytest.raises(StopIteration):
+        model.save(tmp_path)
+    assert torch.equal(GLAT.load(tmp_path).embedding, model.embedding) == (writes == 2)
+
+
+def test_a_config_has_the_defaults_of_train():
+    assert (GLATConfig().copy, GLATConfig(arch="at").copy) == ("soft", "uniform")
 
 
 def test_each_way_to_run_out_of_memory_is_known():

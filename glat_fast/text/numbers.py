@@ -1,5 +1,6 @@
 """Sees that a translation has the value of each number of its source, and mends it if not."""
 
+import itertools
 import re
 from collections.abc import Callable
 from difflib import SequenceMatcher
@@ -56,20 +57,25 @@ class _Repair:
                     edits.extend(self._mended(wanted, written))
 
         pair(lambda a, b: self._same(a, b) and (a.sign == "-") == (b.sign == "-"))
+        pair(lambda a, b: _digits(a) == _digits(b) and (a.sign == "-") == (b.sign == "-"))
         pair(self._same)
-        pair(lambda wanted, written: _digits(wanted) == _digits(written))
-        for wanted in missing:
+        pair(lambda a, b: _digits(a) == _digits(b))
+        for wanted in missing.copy():
             if (in_words := self._in_words(wanted, edits)) is not None:
+                missing.remove(wanted)
                 edits += in_words
-            elif spare:
-                at = place(wanted.start)
-                garbled = max(spare, key=lambda x: (_likeness(wanted, x), -abs(x.start - at)))
-                spare.remove(garbled)
-                edits += self._mended(wanted, garbled)
-                beside |= {garbled.start - 1, garbled.end + 1}
-            else:
-                at, text = place(wanted.start), str(self._times.get(wanted) or self._whole(wanted))
-                edits.append(Edit(at, at, wanted.sign + text + self._units.lost(wanted, None)))
+        while missing and spare:
+            wanted, garbled = max(
+                itertools.product(missing, spare),
+                key=lambda two: (_likeness(*two), -abs(two[1].start - place(two[0].start))),
+            )
+            missing.remove(wanted)
+            spare.remove(garbled)
+            edits += self._mended(wanted, garbled)
+            beside |= {garbled.start - 1, garbled.end + 1}
+        for wanted in missing:
+            at, text = place(wanted.start), str(self._times.get(wanted) or self._whole(wanted))
+            edits.append(Edit(at, at, wanted.sign + text + self._units.lost(wanted, None)))
         edits += filter(None, (self._removal(number, beside) for number in spare))
         if self._theirs is not None:
             edits += self._units.wrong_in_words(self._theirs, edits)
@@ -141,7 +147,7 @@ class _Repair:
         if wanted.sign and not (written.sign or _MINUS.search(output, max(0, start - 8), start)):
             text = wanted.sign + text
         elif written.sign not in ("", wanted.sign) and output[start - 1] in "-−–+":
-            invented = wanted.sign or not re.search("[-−–+]|minus", self._source)
+            invented = wanted.sign or not _MINUS.search(self._source[: wanted.start][-8:])
             start, text = (start - 1, wanted.sign + text) if invented else (start, text)
         if not output[end : end + 1].isalpha():
             text += self._units.lost(wanted, written)
@@ -201,4 +207,4 @@ def _digits(number: Quantity) -> str:
 
 
 def _likeness(a: Quantity, b: Quantity) -> float:
-    return SequenceMatcher(None, a.text[:32], b.text[:32]).ratio()
+    return SequenceMatcher(None, a.sign + a.text[:32], b.sign + b.text[:32]).ratio()

@@ -9,7 +9,7 @@ from glat_fast.text.span import Kind, Span
 
 # sentencex cuts nothing between a pair of these, and one that is left open would join sentences.
 _QUOTES = str.maketrans(dict.fromkeys('"“”„«»', " "))
-_MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—]")
+_MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—€]")
 _LOOK_BACK = 200
 _LEAST_WRAPPED = 30  # characters in a line that was broken for its length alone
 _UNFINISHED = re.compile(r"(?:\w,|\b(?:the|an?|of|in|on|at|to|by|for|from|with|and|or|that))\Z")

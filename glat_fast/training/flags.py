@@ -93,7 +93,7 @@ def write_recipe(state: Checkpoint, out: Path) -> None:
         "trains as long, and its steps follow the clock" if run.minutes else "repeats this run"
     )
     if steps := ", ".join(map(str, state.position.changed_at)):
-        promise = f"cannot give this run's weights:\n# its settings changed after step {steps}, and these are the last"
+        promise = f"cannot repeat this run.\n# Its settings changed after step {steps}, to these"
     text = f"{_COMMAND} {promise}.\n{tomli_w.dumps(keys)}"
     write_atomically(out / RECIPE, text.encode(errors="replace"))
 

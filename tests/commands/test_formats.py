@@ -192,8 +192,9 @@ def test_markdown(run, writing):
     )
     writing(lambda text: text.replace("cat", "Katze", 1).replace("Third", "3."))
     assert run("t.md", text) == (
-        "---\r\ncat: 1\r\n---\r\n# A Katze #\r\n\r\n> - One Katze sat  \r\n>   by [cat][cat].\r\n\r\n"
-        "    cat\r\n\r\n| Katze | `a\\|b` Katze |\r\n|---|---|\r\n\r\n3\\. May\r\n\r\n[cat]: /cat\r\n"
+        "---\r\ncat: 1\r\n---\r\n# A Katze #\r\n\r\n> - One Katze sat  \r\n"
+        ">   by [cat][cat].\r\n\r\n    cat\r\n\r\n| Katze | `a\\|b` Katze |\r\n|---|---|\r\n"
+        "\r\n3\\. May\r\n\r\n[cat]: /cat\r\n"
     )
     writing(lambda text: text + " *x*")
     assert run("t.md", "A cat.\n") == "A cat.\n" and "1 copied" in run.log

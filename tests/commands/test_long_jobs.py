@@ -147,7 +147,7 @@ def test_a_closed_standard_output_and_ctrl_c_in_an_import(model):
     )
     code = """
         import os, sys
-        sys.addaudithook(lambda event, a: (event, *a[:1]) == ("import", "numpy") and os.kill(os.getpid(), 2))
+        sys.addaudithook(lambda _, args: args[:1] == ("numpy",) and os.kill(os.getpid(), 2))
         from glat_fast.__main__ import main
         main()
     """

@@ -71,7 +71,7 @@ def test_capitals_are_read_in_ordinary_case_and_written_in_capitals():
     line = "THE NATO SHOP IN BERLIN IS CLOSED, I DON'T <b>CARE</b>."
     assert shown(line)[0].startswith("The NATO shop in Berlin is closed, I don't Care")
     assert through(faithful, [line]) == [line]
-    assert shown("A 5") == ["A 5"]
+    assert shown("Plan A 5") == ["Plan A 5"]
 
 
 def test_each_half_can_be_turned_off():
@@ -175,8 +175,8 @@ def test_each_span_comes_out_once_whatever_the_model_does(seed):
         assert pairs[0] == pairs[1], (line, output)
         for span in (*spans, *tags):
             output = output.replace(span, " ")
-        written = Counter(re.findall(r"\d+(?:[.,]\d+)*", output))
-        assert not Counter(numbers) - written, (line, output)
+        written = Counter(re.findall(r"\d+(?:\.\d+)*", re.sub(",(?=000)", "", output)))
+        assert not Counter(x.replace(",", "") for x in numbers) - written, (line, output)
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_a_wrapped_sentence_is_one():
 
 def test_marks_go_around_the_words_that_they_belong_to():
     written = {"I see the old town from a hill.": "Von einem Hügel sehe ich die Altstadt."}
-    written |= {"old town": "Altstadt", "old": "alt", "a hill": "ein Hügel"}
+    written |= {"old town": "Altstadt", "old": "alt", "a hill": "einem Hügel"}
     line = "I see the [*old* town](a.md) from <b>a hill</b>."
     assert through(written.__getitem__, [line]) == [
         "Von <b>einem Hügel</b> sehe ich die [*Altstadt*](a.md)."

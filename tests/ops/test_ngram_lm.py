@@ -3,6 +3,7 @@
 import gzip
 import math
 import random
+import re
 from collections import Counter
 
 import kenlm
@@ -81,6 +82,17 @@ def test_a_bad_arpa_file_is_refused(tmp_path, change, cause):
     (tmp_path / "lm").write_text(change(arpa(PIECES[:6], 2)), "utf-8")
     with pytest.raises(UserError, match=cause):
         ops.NGramLM.from_arpa(tmp_path / "lm", PIECES)
+
+
+def test_an_absurd_back_off_and_a_wrong_crc_are_refused(tmp_path):
+    text = arpa(PIECES[:6], 2)
+    packed = bytearray(gzip.compress((text + "\n" * 100_000).encode()))
+    packed[-8] ^= 1
+    absurd = re.sub(r"(\s<s>\s)\S+\n", r"\g<1>1e39\n", text, count=1).encode()
+    for content, cause in ((packed, "CRC"), (absurd, "is not a 1-gram")):
+        (tmp_path / "lm").write_bytes(content)
+        with pytest.raises(UserError, match=cause):
+            ops.NGramLM.from_arpa(tmp_path / "lm", PIECES)
 
 
 def plain_kneser_ney(rows, order):
