@@ -70,9 +70,9 @@ def test_a_save_that_is_killed_leaves_a_model(tmp_path, monkeypatch, writes):
     model = GLAT(GLATConfig(vocab_size=9, width=8, feed_forward=8))
     model.save(tmp_path)
     model.embedding.data += 1
-    real, count = Path.replace, iter(range(writes))
-    monkeypatch.setattr(Path, "replace", lambda *paths: (next(count), real(*paths)))
-    with pytest.raises(StopIteration):
+    real, left = Path.replace, [*range(writes)]
+    monkeypatch.setattr(Path, "replace", lambda *paths: (left.pop(), real(*paths)))
+    with pytest.raises(IndexError):
         model.save(tmp_path)
     assert torch.equal(GLAT.load(tmp_path).embedding, model.embedding) == (writes == 2)
 

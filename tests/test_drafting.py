@@ -98,7 +98,7 @@ def test_plain_steps_take_the_best_token_until_the_end_or_the_limit(form):
         assert found.passes.tolist() == (found.lengths + 1).tolist()
         for own, tokens in zip(ids, rows(found), strict=True):
             *best, last = log_probs(net, own, tokens).argmax(1).tolist()
-            limit = min(2 * int((own >= 0).sum()) + 10, net.config.max_target)
+            limit = min(3 * int((own >= 0).sum()) + 24, net.config.max_target)
             assert best == tokens and net.end_id not in tokens and len(tokens) <= limit
             assert last == net.end_id or len(tokens) == limit
             ended.add(len(tokens) < limit)

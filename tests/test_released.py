@@ -3,6 +3,7 @@
 import json
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,10 +15,10 @@ HERE = Path(__file__).parent
 SHAPE = dict(vocab_size=40, width=16, feed_forward=24, heads=2, encoder_layers=2, decoder_layers=2)
 NETWORKS = {
     "glat-ctc": ({"copy": "soft", "upsampling": 1.5}, [{}]),
-    "ctc": ({}, [{}]),
+    "ctc": ({"copy": "uniform"}, [{}]),
     "glat": ({"copy": "soft"}, [{}, {"lengths": 3}, {"lengths": 3, "reranker": "at"}]),
-    "nat": ({}, [{}]),
-    "mask-predict": ({}, [{}, {"lengths": 2, "iterations": 3}]),
+    "nat": ({"copy": "uniform"}, [{}]),
+    "mask-predict": ({"copy": "uniform"}, [{}, {"lengths": 2, "iterations": 3}]),
     "at": ({}, [{}, {"beam": 3}]),
 }
 FOLDERS = ["v1/glat", "v1/glat-ctc", "v2/at", "v2/glat"]
@@ -35,6 +36,7 @@ def network(arch):
     return model
 
 
+@mock.patch.multiple(scoring, LENGTH_RATIO=2, LENGTH_MARGIN=10)  # where the release cut a loop
 def network_outputs(arch):
     model, translations = network(arch), []
     for search in NETWORKS[arch][1]:

@@ -56,7 +56,7 @@ def test_greedy_search_needs_no_cache(seed):
     model, wanted = network("at", vocab_size=4), []
     for source in SOURCES:
         words = [model.marker]
-        while len(words) <= 2 * len(source) + 10:
+        while len(words) <= 3 * len(source) + 24:
             if (word := int(log_probs(model, source, words)[-1].argmax())) == model.marker:
                 break
             words.append(word)
@@ -81,7 +81,7 @@ def test_a_narrow_beam(width):
     def search(source):
         live, ended = [(0.0, [])], []
         while live and len(ended) < width:
-            last = len(live[0][1]) == 2 * len(source) + 10
+            last = len(live[0][1]) == 3 * len(source) + 24
             options = [
                 (total + float(score), [*words, word])
                 for total, words in live

@@ -65,7 +65,7 @@ class Answers:
         self._texts = np.full(len(pieces.sizes) * runner.kept, "", object)  # of each candidate
         for batch, found in results:
             texts = codec.decode_padded(found.tokens, found.lengths)
-            if found.cut is not None:
+            if found.cut is not None and segments.protected:
                 for row in np.flatnonzero(found.cut) * self._kept:
                     texts[row] = _LOOP.sub(r"\1", texts[row])
             self._texts[self._places(batch)] = texts

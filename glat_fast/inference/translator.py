@@ -204,6 +204,7 @@ class Translator:
         search: Search,
         batch_tokens: int | None,
         options: TextOptions,
+        warns: bool = True,
     ) -> list[Any]:
         """`translate` or `hypotheses`, for the rest of the package."""
         items, engine = (
@@ -213,7 +214,7 @@ class Translator:
         most, tally = window_lines(self.model.embedding.device.type), Tally()
         translated: list[Any] = []
         for batch, done in translations([local_engine(engine)], items, most):
-            for index in sorted(done.notes):
+            for index in sorted(done.notes) if warns else ():
                 tally.add(batch.window.numbers[index], done.notes[index])
             translated += done.texts if batch.plain else _with_kept(batch.items, done.texts, search)
         self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None

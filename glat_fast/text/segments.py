@@ -73,6 +73,7 @@ class Segments:
     def __init__(self, texts: list[str], cut: dict[int, Layout], segmenter: Segmenter) -> None:
         """`cut` has the layout of each text that is not plain."""
         self._cut, self._segmenter, self.lines = cut, segmenter, len(texts)
+        self.protected = segmenter.options.protect
         self.owners = [index for index in range(len(texts)) if index not in cut]  # of each sentence
         self._plain = [texts[index] for index in self.owners]
         self.sentences = self._plain.copy()  # for the model
@@ -100,8 +101,8 @@ class Segments:
             return text
 
         for index in segmenter.plain.doubtful(self._plain, mended):
-            text, protect = self._plain[index], segmenter.options.protect
-            sentence = Guarded(text, [], segmenter.guard) if protect else Sentence(text)
+            text = self._plain[index]
+            sentence = Guarded(text, [], segmenter.guard) if self.protected else Sentence(text)
             mended[index] = restored(sentence, index, self.owners[index])
         if not self._cut:
             return mended, dict(notes)

@@ -173,7 +173,7 @@ class BestModel:
             precision = _name_of(like.dtype)
         translator = Translator.of(self._parts(weights), like.device, precision)
         search = self._state.config.architecture.validation_search
-        output = translator.run(valid[0], search, None, AS_IT_IS)
+        output = translator.run(valid[0], search, None, AS_IT_IS, warns=False)
         return bleu_metric([valid[1]], force=True).corpus_score(output, None).score
 
 

@@ -14,6 +14,7 @@ import toy
 from glat_fast import GLAT, Translator
 from glat_fast.archs.search import Search
 from glat_fast.inference import windows
+from glat_fast.inference.jobs.output import Resumable
 from glat_fast.inference.runners import GreedyRunner
 from glat_fast.model.packing import padded
 from glat_fast.training.learner import Learner
@@ -119,12 +120,18 @@ def test_a_run_that_is_stopped_twice_ends_the_same(
     glat(*run, tmp_path / "whole")
     search, step, taught, steps = GreedyRunner.start, Learner.step, [], iter(range(100))
 
+    write, windows_done = Resumable.write, []
+
     def failing(self, source, budget):
         taught.append(len(source))
-        if sum(taught[:-1]) == 200 and -200 not in taught:
+        if len(windows_done) == 2 and -200 not in taught:
             taught[-1] = -200
             raise OSError("the power failed")
         return search(self, source, budget)
+
+    def noting(self, records, *rest):
+        windows_done.append(len(records))
+        write(self, records, *rest)
 
     def stopping(*args):
         if next(steps) == 5:
@@ -133,9 +140,10 @@ def test_a_run_that_is_stopped_twice_ends_the_same(
 
     monkeypatch.setattr(GreedyRunner, "start", failing)
     monkeypatch.setattr(Learner, "step", stopping)
+    monkeypatch.setattr(Resumable, "write", noting)
     for status in (1, 130, 0):
         glat(*run, tmp_path / "broken", status=status)
-    assert sum(count for count in taught if count > 0) == 600
+    assert sum(windows_done) == 600
     for name in ("model.safetensors", "frozen.safetensors"):
         assert files(tmp_path / "broken")[name] == files(tmp_path / "whole")[name]
 
@@ -191,6 +199,7 @@ def test_training_goes_on_from_a_student_and_leaves_its_frozen_file(glat, data, 
     assert {name for name in a if a[name] != same[name]} == {"checkpoint.safetensors"}
     assert {name for name in a if a[name] != b[name]} == {
         "checkpoint.safetensors",
+        "config.json",
         "model.safetensors",
     }
     lists = (

@@ -45,7 +45,7 @@ def test_the_bundled_model_keeps_what_it_must(bundled):
         "THE SHOP IS CLOSED TODAY.": ["HEUTE", "GESCHLOSSEN"],
         "The X1 is at a@b.de.": ["X1", "a@b.de"],
     }
-    for parts, output in zip(kept.values(), bundled.translate(kept), strict=True):
+    for parts, output in zip(kept.values(), bundled.translate([*kept]), strict=True):
         assert [output.count(part) for part in parts] == [1] * len(parts), output
     assert bundled.translate(["***", "17", ":-)"]) == ["***", "17", ":-)"]
     assert bundled.translate(["Ask Acme."], keep="Ask Acme") == ["Ask Acme."]

@@ -146,7 +146,8 @@ def test_a_closed_standard_output_and_ctrl_c_in_an_import(model):
         b"error: cannot write standard output"
     )
     code = """
-        import os, sys
+        import os, signal, sys
+        signal.signal(2, signal.default_int_handler)
         sys.addaudithook(lambda _, args: args[:1] == ("numpy",) and os.kill(os.getpid(), 2))
         from glat_fast.__main__ import main
         main()

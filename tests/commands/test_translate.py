@@ -68,7 +68,7 @@ def test_a_long_line_is_translated_in_pieces(translate):
     first, long, last = result.out.splitlines()
     assert (first, last) == ("eins zwei", "sechs fünf")
     assert long == " ".join([translate(b"three four.", *AS_IT_IS).out.strip()] * 2500)
-    assert re.fullmatch(r"warning: line 2 .* 2500 pieces\n", result.err)
+    assert re.fullmatch(r"warning: line 2 .* 2500 pieces\n.* of 3 lines: 1 cut, .*\n", result.err)
 
 
 def test_a_line_that_fits_only_before_doubling(glat, models):

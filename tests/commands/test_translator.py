@@ -40,9 +40,10 @@ def test_batches_keep_to_the_budget(models, monkeypatch, arch, factor):
         return translate(self, source, search)
 
     monkeypatch.setattr(GLAT, "search", record)
-    lines = ["one two"] * 250 + ["three " * 500] + ["one two"] * 250
+    english, german = toy.pairs(500)
+    lines = [*english[:250], "three " * 500, *english[250:]]
     output = Translator.load(models[arch], "cpu").translate(lines, batch_tokens=300)
-    assert output[:250] == output[251:] == ["eins zwei"] * 250
+    assert sum(map(str.__eq__, output[:250] + output[251:], german)) > 475
     assert 250 < max(rows * (length + 1) * factor for rows, length in shapes) <= 300
 
 
@@ -141,3 +142,11 @@ def test_the_bundled_model_is_pickled_by_name():
     translator = Translator.load(device="cpu", shortlist=False)
     data, line = pickle.dumps(translator), ["Where is the station?"]
     assert len(data) < 1000 and pickle.loads(data).hypotheses(line) == translator.hypotheses(line)
+
+
+def test_a_sentence_is_translated_once_in_a_window(model, monkeypatch):
+    rows, search = [], GLAT.search
+    monkeypatch.setattr(GLAT, "search", lambda *args: rows.append(len(args[1])) or search(*args))
+    translator, lines = Translator.load(model, "cpu"), ["one two", "six five", "one two\tsix five"]
+    assert translator.translate(lines * 200)[-1] == "eins zwei\tsechs fünf" and rows == [2]
+    assert translator.hypotheses(lines * 2, 2) == translator.hypotheses(lines, 2) * 2

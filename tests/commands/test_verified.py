@@ -146,8 +146,8 @@ def stopping(monkeypatch):
     """Every job fails after it has written one more line."""
     write = output.Resumable.write
 
-    def failing(self, lines):
-        write(self, lines)
+    def failing(*args):
+        write(*args)
         raise OSError("the power failed")
 
     monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 1)

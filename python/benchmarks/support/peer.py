@@ -65,7 +65,7 @@ class Peer:
 
     def tokens(self, lines: list[str]) -> list[list[str]]:
         sources = [[*self._prompt, *p, END] for p in self._encode(lines)]
-        least, most = 1, min(256, 2 * max(map(len, sources)) + 10)  # as our search stops
+        least, most = 1, min(256, 2 * max(map(len, sources)) + 10)  # no later than ours stops
         if self._lengths is not None:
             least = most = self._lengths[lines[0]] + 1  # and its end
         results = self._engine.translate_batch(
