@@ -27,9 +27,16 @@ else:
     CUDA = [] if cuda_problem() else [pytest.param("cuda-cuda", marks=pytest.mark.gpu)]
 
 
+QUICK = rf"documents/|test_(formats|search|released|damaged).py|a_folder_translates|ops/.*\[{NATIVE[-1]}"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Spare the cuda backend the tests of ops that it does not have."""
-    other_op = r"linear_|_loss|dag|beam|draft|edit_|layers|projected|imputer"
+    """Mark the quick subset, and spare the cuda backend the tests of ops that it does not have."""
+    other_op = r"linear_|_loss|dag|crf|beam|draft|edit_|layers|projected|imputer"
+    for item in items:
+        if re.search(QUICK, item.nodeid) and "triton" not in item.name:
+            item.add_marker("quick")
     items[:] = [
         i
         for i in items

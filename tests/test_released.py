@@ -11,7 +11,8 @@ import torch
 
 from glat_fast import GLAT, GLATConfig, Translator
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parentfrom glat_fast.archs.autoregressive import scoring
+
 SHAPE = dict(vocab_size=40, width=16, feed_forward=24, heads=2, encoder_layers=2, decoder_layers=2)
 NETWORKS = {
     "glat-ctc": ({"copy": "soft", "upsampling": 1.5}, [{}]),

@@ -109,7 +109,7 @@ def test_a_stopped_job_translates_only_the_rest(
 ):
     (tmp_path / "in").write_bytes(encoded(ENGLISH).replace(b"\n", b"\r\n"))  # the same lines
     fail_at(monkeypatch, engine.Engine, "_start", 4, AssertionError("a window too many"))
-    assert "after the 20 lines" in glat(*stopped, *flags).err
+    assert ("after the 20 lines" in glat(*stopped, *flags).err) == (not flags)
     assert (tmp_path / "out").read_bytes() == encoded(german)
 
 
@@ -130,7 +130,9 @@ def test_resume_refuses_a_change(glat, stopped, models, tmp_path, change, flags)
     other = ("--model", models["glat"]) if change == "model" else ()
     cause = {"model": "model has changed", "record": "out.resume", "partial": "shorter"}
     cause["edit"] = "it has been changed"
-    assert cause.get(change, "input has changed") in glat.refused(*stopped, *other, *flags)
+    assert cause.get(change, "input has changed") in (
+        glat(*stopped, *other, *flags, status=1).err.splitlines()[-1]
+    )
     assert (tmp_path / "out.partial").read_bytes() == before
 
 

@@ -84,6 +84,8 @@ class Resumable(Stream):
         stopped = stopped_job(path)
         if size and (resume or (resume is not None and (stopped is None or stopped.lines))):
             job = self._resumed(job, size)
+            if not resume:
+                log.info("going on after the %s lines that %s holds", f"{job.lines:,}", self._name)
         elif resume:
             log.info("there is nothing to resume: starting at the first line")
         self._record, self.lines, self.counts = job, job.lines, job.counts
@@ -145,7 +147,6 @@ class Resumable(Stream):
         )
         if not sound:
             raise self._refusal("it has been changed since the job stopped")
-        log.info("going on after the %s lines that %s holds", f"{old.lines:,}", self._name)
         return replace(old, whole_input=job.whole_input, handling=job.handling, checksum=checksum)
 
     def _written(self, size: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""CTranslate2, from text to text: with google-t5/t5-small, or with our teacher."""
+"""google-t5/t5-small in CTranslate2, from text to text."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,6 @@ class Model(NamedTuple):
     folder: Path
     tokenizer: str
     prompt: str
-    lengths: dict[str, int] | None = None  # if given, each line alone gets so many tokens
 
 
 class Tuning(NamedTuple):
@@ -52,7 +51,7 @@ class Peer:
         os.environ.update(LIBRARIES[library])
         self._pieces = sentencepiece.SentencePieceProcessor(model_file=model.tokenizer)
         self._prompt = self._pieces.encode(model.prompt, out_type=str)
-        self._folder, self._lengths, self._cores = model.folder, model.lengths, cores
+        self._folder, self._cores = model.folder, cores
 
     def tune(self, tuning: Tuning) -> None:
         self._batch_tokens, self._beam = tuning.batch_tokens // tuning.beam, tuning.beam
@@ -65,15 +64,12 @@ class Peer:
 
     def tokens(self, lines: list[str]) -> list[list[str]]:
         sources = [[*self._prompt, *p, END] for p in self._encode(lines)]
-        least, most = 1, min(256, 2 * max(map(len, sources)) + 10)  # no later than ours stops
-        if self._lengths is not None:
-            least = most = self._lengths[lines[0]] + 1  # and its end
+        most = min(256, 2 * max(map(len, sources)) + 10)  # no later than ours stops
         results = self._engine.translate_batch(
             sources,
             beam_size=self._beam,
             max_batch_size=self._batch_tokens,
             batch_type="tokens",
-            min_decoding_length=least,
             max_decoding_length=most,
         )
         return [result.hypotheses[0] for result in results]

@@ -10,8 +10,7 @@ from typing import Any
 
 import typer
 
-MODES = BATCHES, SINGLE = "Batches", "One at a time"
-Speeds = dict[str, dict[str, list[float]]]  # sentences a second: by mode, contender and round
+BATCHES, SINGLE = "Batches", "One at a time"
 
 _held: Any  # in a contender's process
 
@@ -59,10 +58,8 @@ class Contender:
         return self._pool.submit(_timed, mode, lines).result()
 
 
-def tuned_peer(
-    model: Any, cores: int, mode: str, lines: list[str], precisions: tuple[str, ...] = ("int8",)
-) -> tuple[Contender, Any]:
-    """A `peer.Model` under its best library, precision and threads, and then batch size."""
+def tuned_peer(model: Any, cores: int, mode: str, lines: list[str]) -> tuple[Contender, Any]:
+    """A `peer.Model` under its best library and threads, and then batch size."""
     from support import peer
 
     peers = {name: Contender("support.peer", "Peer", model, cores, name) for name in peer.LIBRARIES}
@@ -76,9 +73,8 @@ def tuned_peer(
         return max(speeds, key=speeds.__getitem__)
 
     tunings = [
-        peer.Tuning(workers, 1024, library, precision)
+        peer.Tuning(workers, 1024, library, "int8")
         for library in peers
-        for precision in precisions
         for workers in {1, cores}
     ]
     best = fastest(tunings, lines[:: max(8, len(lines) // 200)])
