@@ -53,28 +53,54 @@ void ctc_occupancy(py::handle scores, py::handle targets, py::handle input_lengt
           Tensor(occupancy, "occupancy", {batch, frames, slots}).floats()});
 }
 
+// The tensors of a Lexicon, which has checked their values; or None.
+Lexicon view_lexicon(py::handle text, py::handle starts, int64_t words, NGrams lm, float weight,
+                     float bonus, float penalty, float most_gained) {
+  if (text.is_none()) return {};
+  const Tensor places(starts, "the lexicon", {kAny});
+  check_range(&words, 1, 0, places.size(0) - 1, "the lexicon's words");
+  return {words,
+          places.size(0) - 1 - words,
+          Tensor(text, "its text", {kAny}).bytes(),
+          places.ints(),
+          lm,
+          weight,
+          bonus,
+          penalty,
+          most_gained};
+}
+
 void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths, int64_t blank,
                      int64_t pad_id, int64_t beam, int64_t n_best, py::handle by_id,
                      py::handle links, py::handle weights, float lm_weight, float token_bonus,
+                     py::handle text, py::handle starts, int64_t words, py::handle word_by_id,
+                     py::handle word_links, py::handle word_weights, float word_weight,
+                     float word_bonus, float unknown_penalty, float most_gained, py::handle known,
                      py::handle tokens, py::handle out_lengths, py::handle scores) {
   const Tensor table(log_prob, "log_prob", {kAny, kAny, kAny});
   const int64_t batch = table.size(0), frames = table.size(1), columns = table.size(2);
-  const CtcBeam a{batch,
-                  frames,
-                  columns,
-                  table.flat_rows(),
-                  Tensor(indices, "indices", {batch, frames, columns}).ids(),
-                  Tensor(lengths, "lengths", {batch}).ids(),
-                  blank,
-                  pad_id,
-                  beam,
-                  n_best,
-                  view_ngrams(by_id, links, weights),
-                  lm_weight,
-                  token_bonus,
-                  Tensor(tokens, "out", {batch, n_best, frames}).ids(),
-                  Tensor(out_lengths, "out", {batch, n_best}).ids(),
-                  Tensor(scores, "out", {batch, n_best}).floats()};
+  const Tensor own(known, "known", {batch, kAny});
+  const CtcBeam a{
+      batch,
+      frames,
+      columns,
+      table.flat_rows(),
+      Tensor(indices, "indices", {batch, frames, columns}).ids(),
+      Tensor(lengths, "lengths", {batch}).ids(),
+      blank,
+      pad_id,
+      beam,
+      n_best,
+      view_ngrams(by_id, links, weights),
+      lm_weight,
+      token_bonus,
+      view_lexicon(text, starts, words, view_ngrams(word_by_id, word_links, word_weights),
+                   word_weight, word_bonus, unknown_penalty, most_gained),
+      own ? own.size(1) : 0,
+      own.ids(),
+      Tensor(tokens, "out", {batch, n_best, frames}).ids(),
+      Tensor(out_lengths, "out", {batch, n_best}).ids(),
+      Tensor(scores, "out", {batch, n_best}).floats()};
   check_range(&beam, 1, 1, INT32_MAX / (frames + 1), "beam");
   check_range(a.lengths, batch, 0, frames, "lengths");
   if (indices.is_none()) check_id(blank, columns, "blank");

@@ -121,6 +121,7 @@ PYBIND11_MODULE(_C, module) {
   bind_glance(module);
   bind_ctc(module);
   bind_trees(module);
+  bind_crf(module);
   bind_dag(module);
   bind_logits(module);
   bind_layers(module);

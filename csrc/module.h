@@ -37,6 +37,7 @@ inline NGrams view_ngrams(py::handle by_id, py::handle links, py::handle weights
 void bind_glance(py::module_& module);
 void bind_ctc(py::module_& module);
 void bind_trees(py::module_& module);
+void bind_crf(py::module_& module);
 void bind_dag(py::module_& module);
 void bind_logits(py::module_& module);
 void bind_layers(py::module_& module);

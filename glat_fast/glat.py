@@ -15,6 +15,7 @@ from glat_fast.archs.search import Fusion, Hypotheses, Search
 from glat_fast.errors import UserError
 from glat_fast.model.network import Network
 from glat_fast.model.packing import padded
+from glat_fast.ops import Lexicon
 from glat_fast.store import folder, loading, tensors
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
@@ -40,6 +41,7 @@ class GLAT(Network):
         self.architecture = config.architecture
         self.tokenizer: Tokenizer | None = None  # a loaded model has its folder's
         self.fusion: Fusion | None = None  # likewise
+        self._lexicons: dict[str, Lexicon] = {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "GLAT":
@@ -110,7 +112,16 @@ class GLAT(Network):
 
     def settled(self, search: Search, has_drafter: bool = False) -> Search:
         beam = self.fusion.beam if self.fusion else 1
-        return replace(self.architecture.settled(search, beam, has_drafter), fusion=self.fusion)
+        search = replace(self.architecture.settled(search, beam, has_drafter), fusion=self.fusion)
+        if self.fusion and self.fusion.words and self.tokenizer and search.width > 1:
+            return replace(search, lexicon=self._lexicon(self.fusion.words, self.tokenizer))
+        return search
+
+    def _lexicon(self, words: str, tokenizer: Tokenizer) -> Lexicon:
+        """Made at its first use, which a model with a teacher may never come to."""
+        if words not in self._lexicons:
+            self._lexicons[words] = Lexicon(words.split(), [*map(str.lower, tokenizer.vocabulary)])
+        return self._lexicons[words]
 
     def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         self._check("source", source)

@@ -9,10 +9,12 @@ from torch.utils._pytree import tree_leaves
 from glat_fast import ops
 
 OPS = ops.NAMES
-DEVICE_OPS = [op for op in OPS if op != "ctc_beam_search"]  # which has no GPU kernel
+DEVICE_OPS = [op for op in OPS if not op.endswith("beam_search")]  # which have no GPU kernel
 DIFFERENTIABLE = [
+    "crf_loss",
     "ctc_bigram_loss",
     "ctc_loss",
+    "dag_links",
     "dag_loss",
     "glance",
     "linear_cross_entropy",
@@ -66,6 +68,18 @@ def arguments(op, batch=3, frames=8, dtype=torch.float32, device="cpu", width=16
         noise = torch.randn(batch, frames, 4).to(device, dtype).requires_grad_()
         known |= {"log_prob": noise, "indices": torch.randint(5, noise.shape), "size": 2}
         known |= {"prefix": pred[:, :2].clone(), "prefix_lengths": target_lengths.clamp(max=2)}
+    if op.startswith("crf"):
+        known |= {
+            "scores": floats(batch, frames, 5),
+            "ids": torch.randint(vocab, (batch, frames, 5)),
+        }
+        known |= {"left": floats(vocab, width), "right": floats(vocab, width), "targets": pred}
+    if op == "dag_links":
+        known |= {name: floats(batch, frames, 2, width) for name in ("queries", "keys")}
+        known |= {"gates": floats(batch, frames, 2), "step_bias": floats(2, 5)}
+    if op == "dag_beam_search":
+        noise = torch.randn(batch, frames, 2).to(device, dtype).requires_grad_()
+        known |= {"log_prob": noise, "indices": torch.randint(5, noise.shape)}
     if op == "linear_tree_accept":
         nodes = min(frames, 128)
         known["hidden"] = floats(batch, nodes, width)

@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 
 from glat_fast.archs.autoregressive import Autoregressive
 from glat_fast.archs.base import Architecture
+from glat_fast.archs.crf import CRF
 from glat_fast.archs.ctc import CTC, GlancingCTC
 from glat_fast.archs.dag import DAG
 from glat_fast.archs.length import Glancing, LengthFirst
@@ -13,7 +14,7 @@ from glat_fast.archs.search import Hypotheses, Search
 from glat_fast.errors import UserError
 
 __all__ = [
-    "CTC", "DAG", "Architecture", "Autoregressive", "Glancing", "GlancingCTC", "Hypotheses",
+    "CRF", "CTC", "DAG", "Architecture", "Autoregressive", "Glancing", "GlancingCTC", "Hypotheses",
     "LengthFirst", "MaskPredict", "Objective", "Search", "Sums",
 ]  # fmt: skip
 
@@ -26,6 +27,7 @@ BUILT_IN: dict[str, type[Architecture]] = {
     "mask-predict": MaskPredict,
     "at": Autoregressive,
     "dag": DAG,
+    "crf": CRF,
 }
 _registered: dict[str, Architecture] = {}
 

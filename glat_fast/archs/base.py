@@ -21,7 +21,7 @@ _REFUSALS = {
     "lengths": "several lengths need a model that predicts the length",
     "reranker": "a reranker needs a one-pass model with several candidates",
     "iterations": "iterations are for a model that decodes several times, as mask-predict does",
-    "beam": "a beam is for an autoregressive or CTC model",
+    "beam": "a beam is for an autoregressive, CTC or DAG model",
     "n_best": "several hypotheses need a model that has several candidates, and scores them",
     "scores": "scores need a model that gives a translation's probability",
 }
@@ -39,7 +39,7 @@ class Architecture(ABC):
     # Whether, for one sentence in int8, only native kernels read a value. A recording can then hold
     # its whole search, unless that has a reranker.
     recordable = False
-    search_options: tuple[str, ...] = ()  # the fields of Search that it takes, and "scores"
+    search_options: tuple[str, ...] = ()  # Search's fields; "scores", "lm" and "lexicon"
     validation_search: Search = Search()
     teacher_search: Search = Search()
 

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -42,7 +42,7 @@ class Task(NamedTuple):
 
 class CTC(Architecture):
     one_pass = upsamples = recordable = True
-    search_options = ("beam", "reranker", "n_best", "scores")
+    search_options = ("beam", "reranker", "n_best", "scores", "lm", "lexicon")
     settings: tuple[str, ...] = ("copy", "upsampling", "loss", "bigram_from", "softmax_pieces")
     default_copy = "soft"
     default_label_smoothing = 0.0
@@ -88,10 +88,9 @@ class CTC(Architecture):
     def concluded(self, net: Network, results: tuple[Tensor, ...], search: Search) -> Hypotheses:
         if not _scoring(search):
             return Hypotheses(*results)
-        log_probs, lengths, ids = results
-        options: dict[str, Any] = {"beam": search.width}
-        if search.fusion is not None and search.width > 1:
-            options = vars(search.fusion) | options
+        log_probs, lengths, ids, source = results
+        options = search.fused
+        options |= {"known": source} if "lexicon" in options else {}
         n_best = search.kept if search.reranker is None else search.width
         tokens, sizes, scores = ops.ctc_beam_search(
             log_probs, ids, lengths, blank=net.marker, pad_id=PAD, n_best=n_best, **options
@@ -120,7 +119,7 @@ def decoded(net: Network, source: Source, rows: Packing, search: Search) -> tupl
     hidden = net.decode(net.copier(source, rows), rows, source)
     if _scoring(search):
         log_probs, ids = net.topk(hidden, rows, source, TOP_K if search.width > 1 else 1)
-        return rows.pad(log_probs), rows.lengths, rows.pad(ids, PAD)
+        return rows.pad(log_probs), rows.lengths, rows.pad(ids, PAD), source.ids
     path = rows.pad(net.best(hidden, rows, source), PAD)
     return *ops.ctc_collapse(path, rows.lengths, blank=net.marker, pad_id=PAD), path
 

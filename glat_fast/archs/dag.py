@@ -4,6 +4,8 @@ Each position is a vertex of a graph, with a word and links to later vertices. A
 path, whose first and last vertices write the marker.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,8 +25,7 @@ from glat_fast.ops.nn.ngram_losses import gathered
 
 METHOD = "lookahead"
 REACH = 32  # longer steps share one bias
-LEAST_LINK = 1e-20  # a link of 0 would have no finite gradient
-_CLOSED = -1e30
+TOP_K = 4  # of each vertex's ids: those that a beam may write
 
 
 class Links(nn.Module):
@@ -41,23 +42,15 @@ class Links(nn.Module):
     def forward(self, hidden: Tensor, rows: Packing) -> Tensor:
         """[B, L, L - 1], as the ops take them, from packed states."""
         normed = F.rms_norm(hidden.float(), hidden.shape[1:]).to(self.step_bias.dtype)
-        heads = rows.pad(self.project(normed)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        heads = rows.pad(self.project(normed)).unflatten(2, (self.heads, -1))
         queries, keys, gates = heads.split([self.size, self.size, 1], 3)
-        vertex = torch.arange(rows.longest, device=hidden.device)
-        steps = vertex - vertex[:, None] - 1
-        bias = F.embedding(steps.clamp(0, REACH - 1), self.step_bias.T).permute(2, 0, 1)
-        past = ~before(rows.lengths, rows.longest)[:, None, None]
-        scores = ((queries * self.size**-0.5) @ keys.mT).float()
-        scores = scores.add_(bias.masked_fill(steps < 0, _CLOSED)).masked_fill_(past, _CLOSED)
-        links = (scores.softmax(3) * gates.float().softmax(1)).sum(1).clamp(min=LEAST_LINK).log()
-        ends = (vertex[:, None] + vertex[1:]).clamp(max=rows.longest - 1)
-        return links.gather(2, ends.expand(len(links), -1, -1))
+        return ops.dag_links(queries, keys, gates[..., 0], rows.lengths, step_bias=self.step_bias)
 
 
 class DAG(Architecture):
     one_pass = upsamples = glances = True
     upsampling = 4, 8
-    search_options = ("scores",)
+    search_options = ("beam", "n_best", "scores", "lm")
     settings = (
         *("copy", "upsampling", "softmax_pieces"),
         *("glance_ratio", "glance_until", "glance_count", "share_dropout"),
@@ -95,13 +88,17 @@ class DAG(Architecture):
     def search(self, net: Network, source: Source, search: Search) -> Hypotheses:
         rows = net.packing(net.config.positions(source.lengths))
         hidden = net.decode(net.copier(source, rows), rows, source)
-        tokens, lengths = _walk(net, hidden, rows, source)
+        found = self.concluded(net, _decoded(net, hidden, rows, source, search), search)
         if search.n_best is None:
-            return Hypotheses(tokens, lengths)
-        task = _marked(Task(net.projection(), None, tokens[:, : int(lengths.max())], lengths))
-        graph = _graph(net, hidden, rows, task)
-        losses = ops.dag_loss(*graph, rows.lengths, task.lengths, reduction="none")
-        return Hypotheses(tokens, lengths, scores=-losses)
+            return found
+        tokens, scores = found.tokens[:, : int(found.lengths.max())], []
+        links = net.get_submodule("links")(hidden, rows)
+        for n in range(search.kept):
+            own = tokens[n :: search.kept], found.lengths[n :: search.kept]
+            task = _marked(Task(net.projection(), None, *own))
+            match = _match(net, hidden, rows, task)
+            scores.append(-ops.dag_loss(match, links, rows.lengths, task.lengths, reduction="none"))
+        return found._replace(scores=torch.stack(scores, 1).flatten())
 
     def search_fixed(
         self, net: Network, source: Source, rows: int, search: Search
@@ -109,7 +106,21 @@ class DAG(Architecture):
         config, tokens = net.config, source.ids.shape[1] - source.prefix - 1
         longest = min(config.positions(tokens), config.max_positions)
         fitted = Packing.fitted(config.positions(source.lengths), longest, rows)
-        return _walk(net, net.decode(net.copier(source, fitted), fitted, source), fitted, source)
+        hidden = net.decode(net.copier(source, fitted), fitted, source)
+        return _decoded(net, hidden, fitted, source, search)
+
+    def concluded(self, net: Network, results: tuple[Tensor, ...], search: Search) -> Hypotheses:
+        if search.width == 1:
+            return Hypotheses(*results)
+        log_probs, lengths, ids, links = results
+        marks = {"blank": net.marker, "pad_id": PAD}
+        options: dict[str, Any] = search.fused | marks | {"n_best": search.kept}
+        found = ops.dag_beam_search(log_probs, ids, links, lengths, **options)
+        tokens, sizes, ranks = (part.flatten(0, 1) for part in found)
+        return Hypotheses(*ops.ctc_collapse(tokens, sizes, **marks), sort_keys=ranks)
+
+    def decoder_rows(self, search: Search) -> int:
+        return 1
 
 
 class _Comparer:
@@ -141,17 +152,25 @@ def _marked(task: Task) -> Task:
 
 def _graph(net: Network, hidden: Tensor, rows: Packing, task: Task) -> tuple[Tensor, Tensor]:
     """Each vertex's log-probability of each target, and the links."""
-    match = gathered(rows.pad(hidden), rows.lengths, task.words, net.vocabulary.blank, task.targets)
-    return match, net.get_submodule("links")(hidden, rows)
+    return _match(net, hidden, rows, task), net.get_submodule("links")(hidden, rows)
 
 
-def _walk(net: Network, hidden: Tensor, rows: Packing, source: Source) -> tuple[Tensor, Tensor]:
-    """The words on a path, with repeats merged, and their number."""
-    scores, words = (rows.pad(x[:, 0]) for x in net.topk(hidden, rows, source, 1))
-    inner = before(rows.lengths - 1, rows.longest)
+def _match(net: Network, hidden: Tensor, rows: Packing, task: Task) -> Tensor:
+    return gathered(rows.pad(hidden), rows.lengths, task.words, net.vocabulary.blank, task.targets)
+
+
+def _decoded(
+    net: Network, hidden: Tensor, rows: Packing, source: Source, search: Search
+) -> tuple[Tensor, ...]:
+    """The words on a path, with repeats merged, and their number; or else what a beam reads."""
+    scores, words = map(rows.pad, net.topk(hidden, rows, source, TOP_K if search.width > 1 else 1))
+    inner = before(rows.lengths - 1, rows.longest)[..., None]
     inner[:, 0] = False
-    graph = words.where(inner, net.marker), scores.where(inner, 0)
+    certain = F.pad(scores.new_zeros(1), (0, scores.shape[2] - 1), value=-torch.inf)
+    scores, words = scores.where(inner, certain), words.where(inner, net.marker).clamp(min=0)
     links = net.get_submodule("links")(hidden, rows)
-    path = ops.dag_decode(*graph, links, rows.lengths, pad_id=PAD, method=METHOD)
-    tokens, lengths = ops.ctc_collapse(*path, blank=net.marker, pad_id=PAD)
-    return tokens, lengths
+    if search.width > 1:
+        return scores, rows.lengths, words, links
+    graph = words[..., 0], scores[..., 0], links, rows.lengths
+    path = ops.dag_decode(*graph, pad_id=PAD, method=METHOD)
+    return tuple(ops.ctc_collapse(*path, blank=net.marker, pad_id=PAD))

@@ -35,7 +35,13 @@ class LengthFirst(Architecture):
         gap = (rows.lengths - context.device_lengths).clamp(-MAX_LENGTH_GAP, MAX_LENGTH_GAP)
         scores = length_scores(net, context)
         length_loss = F.cross_entropy(scores, gap + MAX_LENGTH_GAP, reduction="sum")
-        return Sums.of(loss + length_loss, scored, counts)
+        return Sums.of(self.whole_loss(net, hidden, rows, ids, loss + length_loss), scored, counts)
+
+    def whole_loss(
+        self, net: Network, hidden: Tensor, rows: Packing, target: Tensor, usual: Tensor
+    ) -> Tensor:
+        """From the sum over the words and the lengths."""
+        return usual
 
     def training_inputs(
         self, net: Network, source: Source, rows: Packing, target: Tensor, objective: Objective
@@ -63,7 +69,7 @@ class LengthFirst(Architecture):
             longest = min(reader.config.max_target for reader in readers)
             rows = likeliest_lengths(net, source, search.lengths, longest)
         if self.one_pass and (search.lengths == 1 or reranker is not None):
-            words, log_probs = _best_words(net, source, rows, scored=search.n_best is not None)
+            words, log_probs = self.best_words(net, source, rows, scored=search.n_best is not None)
         else:
             words, log_probs = self.scored_words(net, source, rows, search)
         found = Hypotheses(words, rows.lengths)
@@ -83,7 +89,7 @@ class LengthFirst(Architecture):
         tokens = source.ids.shape[1] - source.prefix - 1
         longest = min(tokens + MAX_LENGTH_GAP, net.config.max_positions)
         fitted = Packing.fitted(self.sizes(net, source), longest, rows)
-        return _best_words(net, source, fitted, scored=False)[0], fitted.lengths
+        return self.best_words(net, source, fitted, scored=False)[0], fitted.lengths
 
     def sizes(self, net: Network, source: Source) -> Tensor:
         """Each sentence's likeliest length."""
@@ -94,6 +100,18 @@ class LengthFirst(Architecture):
         self, net: Network, source: Source, rows: Packing, search: Search
     ) -> tuple[Tensor, Tensor]:
         return scored_pass(net, net.copier(source, rows), source, rows)
+
+    def best_words(
+        self, net: Network, source: Source, rows: Packing, scored: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """As `scored_words`, but within any shortlist."""
+        hidden = net.decode(net.copier(source, rows), rows, source)
+        ids = net.best(hidden, rows, source)
+        if not scored:
+            return rows.pad(ids, PAD), None
+        weight, bias = net.projection(searching=True).rows(slice(net.marker))
+        losses = ops.linear_cross_entropy(hidden, weight, ids, bias=bias, reduction="none")
+        return rows.pad(ids, PAD), rows.pad(-losses)
 
 
 class Glancing(LengthFirst):
@@ -121,19 +139,6 @@ def scored_pass(
     words = net.projection(searching=True).rows(slice(net.marker))
     log_probs, ids = ops.linear_max(net.decode(inputs, rows, source), *words)
     return rows.pad(ids, PAD), rows.pad(log_probs)
-
-
-def _best_words(
-    net: Network, source: Source, rows: Packing, scored: bool
-) -> tuple[Tensor, Tensor | None]:
-    """As `scored_pass`, but within any shortlist."""
-    hidden = net.decode(net.copier(source, rows), rows, source)
-    ids = net.best(hidden, rows, source)
-    if not scored:
-        return rows.pad(ids, PAD), None
-    weight, bias = net.projection(searching=True).rows(slice(net.marker))
-    losses = ops.linear_cross_entropy(hidden, weight, ids, bias=bias, reduction="none")
-    return rows.pad(ids, PAD), rows.pad(-losses)
 
 
 def _length_log_probs(net: Network, source: Source, rows: Packing) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from glat_fast.ops import NGramLM
+from glat_fast.ops import Lexicon, NGramLM
 
 MAX_BEAM, USUAL_BEAM = 256, 8
 MAX_DRAFT = 127  # with its root, the largest tree that the ops take
@@ -15,21 +15,26 @@ TOLERANT_DRAFT = 7  # under a tolerance the size changes the text, so the engine
 
 @dataclass(frozen=True)
 class Fusion:
-    """Shallow fusion: a language model, and how much a CTC model's beam heeds it."""
+    """Shallow fusion: a language model, and how much a one-pass model's beam heeds it."""
 
     lm: NGramLM
     lm_weight: float = 0.5
     token_bonus: float = 2.0
     beam: int = 1  # of the model's default search
+    words: str = ""  # that CTC's beam knows, in lower case and one to a line
+    unknown_penalty: float = 0.0
+    word_bonus: float = 0.0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.beam, int) and 1 <= self.beam <= MAX_BEAM):
             raise ValueError(f"beam must be an integer from 1 to {MAX_BEAM}, not {self.beam!r}")
         if not (0 <= self.lm_weight < 1e6 and abs(self.token_bonus) < 1e6):
             raise ValueError("lm_weight must not be negative, and token_bonus must be a number")
+        if not (self.unknown_penalty >= 0 and abs(self.word_bonus) < 1e6):
+            raise ValueError("unknown_penalty must not be negative, and word_bonus must be finite")
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "lm"}
+        return {name: value for name, value in vars(self).items() if name not in ("lm", "words")}
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Search:
     tolerance: float = 0.0  # in nats
     draft: int | None = None  # by default the engine chooses
     fusion: Fusion | None = None  # the model's, once it is settled
+    lexicon: Lexicon | None = None  # likewise, for a beam
 
     @property
     def wants_student(self) -> bool:
@@ -59,6 +65,17 @@ class Search:
     def kept(self) -> int:
         """The candidates to hand back. Several may prove to be the same text, so that is all."""
         return self.lengths * self.width if (self.n_best or 1) > 1 else 1
+
+    @property
+    def fused(self) -> dict[str, Any]:
+        """The options of a beam search's op. A beam of 1 is greedy, and heeds nothing."""
+        options: dict[str, Any] = {"beam": self.width}
+        if (fusion := self.fusion) is not None and self.width > 1:
+            options |= {x: getattr(fusion, x) for x in ("lm", "lm_weight", "token_bonus")}
+            if self.lexicon is not None:
+                options |= {x: getattr(fusion, x) for x in ("unknown_penalty", "word_bonus")}
+                options["lexicon"] = self.lexicon
+        return options
 
     @property
     def draft_size(self) -> int | None:

@@ -9,7 +9,7 @@ from glat_fast.text.parallel import Files
 
 
 def lm(
-    model: Annotated[Path, Option(metavar="DIR", help="The folder of a CTC model.")],
+    model: Annotated[Path, Option(metavar="DIR", help="The folder of a CTC or DAG model.")],
     text: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="Sentences in the target language. May be given again."),
@@ -31,7 +31,7 @@ def lm(
     threads: options.Threads = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Give a CTC model an n-gram language model for its beam search."""
+    """Give a one-pass model an n-gram language model, and a lexicon, for its beam search."""
     if bool(text) == (arpa is not None):
         raise UserError("give either --text or --arpa")
     given = {k: x for k, x in (("order", order), ("max_ngrams", max_ngrams)) if x is not None}

@@ -19,14 +19,15 @@ from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
 # 1 lacks `copy`. 2 lacks `form`, the special ids, `ranking` and `extra_files`, and has only fp32
-# weights. The defaults are what those models do. 3 lacks `target_language`, `teacher` and
-# `checksums`.
+# weights. The defaults are what those models do. 3 lacks `target_language`, `teacher`,
+# `checksums` and the known words.
 FORMAT_VERSION = 4
 CONFIG, WEIGHTS, TOKENIZER = FILES = "config.json", "model.safetensors", "tokenizer.model"
 FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = "frozen.safetensors", "target.model", "lm.safetensors"
+WORDS = "words.txt"
 TEACHER_FILES = "teacher.safetensors", "teacher-tokenizer.model", "teacher-target.model"
 TEACHER_WEIGHTS, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER = TEACHER_FILES
-EXTRA_FILES = FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL, *TEACHER_FILES
+EXTRA_FILES = FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL, WORDS, *TEACHER_FILES
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
@@ -40,10 +41,8 @@ class Described(NamedTuple):
     # Each file's CRC-32. While a file is being replaced, the old one's is there too.
     checksums: dict[str, list[int]] | None = None
 
-    def json(self, version: int = FORMAT_VERSION) -> bytes:
-        fields = {"format_version": version, "arch": self.config.arch, **asdict(self.config)}
-        if self.config.target_language is None:
-            del fields["target_language"]
+    def json(self) -> bytes:
+        fields = {"format_version": FORMAT_VERSION, "arch": self.config.arch, **asdict(self.config)}
         fields |= {"ranking": self.ranking, "extra_files": self.extra}
         fields |= {} if self.teacher is None else {"teacher": asdict(self.teacher)}
         fields |= {} if self.checksums is None else {"checksums": self.checksums}
@@ -58,7 +57,7 @@ def save(folder: Path, model: StoredModel) -> None:
     files = {name: tensors.dumps(weights, model.compact) for name, weights in groups.items()}
     files |= _tokenizer_files(model.tokenizer, TOKENIZER, TARGET_TOKENIZER)
     if model.fusion is not None:
-        files[LANGUAGE_MODEL] = safetensors.torch.save(ngrams.stored(model.fusion.lm))
+        files |= _fusion_files(model.fusion)
     if (teacher := model.teacher) is not None:
         files[TEACHER_WEIGHTS] = tensors.dumps(pairing.beyond(model, teacher), teacher.compact)
         files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
@@ -71,9 +70,14 @@ def save(folder: Path, model: StoredModel) -> None:
 def save_fusion(folder: Path, new: Fusion) -> None:
     """The weights' files stay as they are."""
     described = read_config(folder)
-    extra = [name for name in EXTRA_FILES if name in (*described.extra, LANGUAGE_MODEL)]
-    files = {LANGUAGE_MODEL: safetensors.torch.save(ngrams.stored(new.lm))}
+    files = _fusion_files(new)
+    extra = [name for name in EXTRA_FILES if name in {*described.extra} - {WORDS} | {*files}]
     _write(folder, files, described._replace(extra=extra, ranking=new.settings()))
+
+
+def _fusion_files(fusion: Fusion) -> dict[str, bytes]:
+    files = {LANGUAGE_MODEL: safetensors.torch.save(ngrams.stored(fusion.lm))}
+    return files | ({WORDS: fusion.words.encode()} if fusion.words else {})
 
 
 def _tokenizer_files(tokenizer: Tokenizer | None, *names: str) -> dict[str, bytes]:
@@ -160,7 +164,7 @@ def read(folder: Path, needs_tokenizer: bool = True, with_teacher: bool = True) 
     tokenizer = _read_tokenizer(folder, extra, config, TOKENIZER, TARGET_TOKENIZER)
     stored = tensors.read(folder / WEIGHTS)
     frozen = tensors.expand(tensors.read(folder / FROZEN)) if FROZEN in extra else {}
-    ranked = _read_fusion(folder, settings) if LANGUAGE_MODEL in extra else None
+    ranked = _read_fusion(folder, settings, WORDS in extra) if LANGUAGE_MODEL in extra else None
     weights, compact = tensors.expand(stored) | frozen, tensors.is_compact(stored)
     model = StoredModel(config, weights, tokenizer, compact, ranked, frozenset(frozen))
     model.check(folder / WEIGHTS)
@@ -186,27 +190,24 @@ def _read_tokenizer(
     return tokenizer
 
 
-def _read_fusion(folder: Path, settings: dict[str, Any]) -> Fusion:
+def _read_fusion(folder: Path, settings: dict[str, Any], has_words: bool) -> Fusion:
     stored = tensors.read(folder / LANGUAGE_MODEL)
     try:
         lm = ngrams.restored(stored)
     except (KeyError, ValueError, TypeError, IndexError) as error:
         raise UserError(f"{folder / LANGUAGE_MODEL} is no language model: {error}") from None
     try:
-        return Fusion(lm, **settings)
+        words = (folder / WORDS).read_text("utf-8-sig", "replace") if has_words else ""
+        return Fusion(lm, words=words, **settings)
     except (ValueError, TypeError) as error:
         raise UserError(f"cannot read the ranking in {folder / CONFIG}: {error}") from None
 
 
-def digest(folder: Path, with_teacher: bool = True) -> str:
-    """Identifies a model, wherever its folder is. Without its teacher, as it was in format 3."""
-    described, config = read_config(folder), (folder / CONFIG).read_bytes()
-    if (described.teacher or described.checksums) and not with_teacher:
-        extra = [name for name in described.extra if name not in TEACHER_FILES]
-        described = described._replace(extra=extra, teacher=None, checksums=None)
-        config = described.json(version=3)
-    files = (folder / name for name in (WEIGHTS, TOKENIZER, *described.extra))
-    return tensors.digest(files, hashlib.sha256(config).digest())
+def digest(folder: Path) -> str:
+    """Identifies a model, wherever its folder is."""
+    names = WEIGHTS, TOKENIZER, *read_config(folder).extra
+    first = hashlib.sha256((folder / CONFIG).read_bytes()).digest()
+    return tensors.digest((folder / name for name in names), first)
 
 
 def check_version(fields: Any, newest: int) -> int:

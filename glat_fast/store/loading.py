@@ -27,8 +27,8 @@ def read(
     return pretrained.read(name).with_prefix(prefix)
 
 
-def digest(name: Name, with_teacher: bool = True, pinned: bool = True) -> str:
+def digest(name: Name, pinned: bool = True) -> str:
     """Of our model's files; or a pretrained one's name, with its revision if `pinned`."""
     if (path := own_folder(name)) is not None:
-        return folder.digest(path, with_teacher)
+        return folder.digest(path)
     return f"{name} at {Files(name or '').digest()}" if pinned else str(name)

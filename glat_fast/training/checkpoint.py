@@ -102,6 +102,7 @@ class Checkpoint:
         pieces = {k: torch.frombuffer(bytearray(p), dtype=torch.uint8) for k, p in protos if p}
         if self.fusion is not None:
             fields["ranking"] = self.fusion.settings()
+            fields["words"] = self.fusion.words
             pieces |= {_LM + name: x for name, x in ngrams.stored(self.fusion.lm).items()}
         data = safetensors.torch.save(self.tensors | pieces, {"run": json.dumps(fields)})
         write_atomically(folder / CHECKPOINT, data)
@@ -119,7 +120,9 @@ class Checkpoint:
                 saved,
             )
             if lm := {k.removeprefix(_LM): saved.pop(k) for k in [*saved] if k.startswith(_LM)}:
-                state.fusion = Fusion(ngrams.restored(lm), **fields["ranking"])
+                state.fusion = Fusion(
+                    ngrams.restored(lm), words=fields.get("words", ""), **fields["ranking"]
+                )
             state._check()
         return state
 

@@ -2,23 +2,25 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import regex
 import torch
+from sacrebleu.metrics import CHRF
 
 from glat_fast import ops
-from glat_fast.archs import ctc
 from glat_fast.archs.search import USUAL_BEAM, Fusion, Search
 from glat_fast.errors import UserError
+from glat_fast.glat import GLAT
 from glat_fast.hardware import resolve_device
 from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.translator import Translator
-from glat_fast.model.packing import PAD
-from glat_fast.store import folder, ngrams, pairing
+from glat_fast.store import folder, ngrams
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.reading import open_lines
 from glat_fast.text.scoring import bleu_metric
@@ -29,7 +31,10 @@ log = logging.getLogger(__name__)
 ORDER, MAX_NGRAMS = 4, 560_000  # about 3 MB beside int8 weights
 MAX_TOKENS = 50_000_000  # bounds the memory that counting takes
 MAX_VALID_LINES, BATCH_LINES = 1000, 32
-STRIDES = (0.2, 1.0), (0.1, 0.5)  # of the weight and the bonus
+# The first strides of each weight's search. The last two are a lexicon's.
+STRIDES = {"lm_weight": 0.2, "token_bonus": 1.0, "unknown_penalty": 2.0, "word_bonus": 1.0}
+UNKNOWN_PENALTY, MAX_WORDS = 4.0, 300_000
+_WORD = regex.compile(r"\p{L}+")
 
 
 def add(
@@ -43,13 +48,14 @@ def add(
 ) -> None:
     """To a folder, from `texts` with the `options` of `estimated`, or else from `arpa`."""
     where, parts = resolve_device(device), folder.read(model, with_teacher=False)
-    if not pairing.can_draft(parts.config):
-        raise UserError(f"a language model is for a CTC model, and this one is {parts.config.arch}")
+    if "lm" not in parts.config.architecture.search_options:
+        arch = parts.config.arch
+        raise UserError(f"a language model is for a CTC or DAG model, and this one is {arch}")
     assert parts.tokenizer is not None
     if arpa is None:
         made = estimated(parts, _lines(texts, encoding), **options)
     else:
-        made = Fusion(ops.NGramLM.from_arpa(arpa, parts.tokenizer.vocabulary))
+        made = _untuned(parts, ops.NGramLM.from_arpa(arpa, parts.tokenizer.vocabulary))
     folder.save_fusion(model, made := tuned(parts, made, valid, where))
     use = "by default" if made.beam > 1 else "with --beam"
     log.info("%s has a language model, which its one pass uses %s", model, use)
@@ -60,76 +66,81 @@ def estimated(
 ) -> Fusion:
     """From text in the target language. A compact model's is rounded, as it will be stored."""
     assert parts.tokenizer is not None
-    rows, tokens, lines = list[np.ndarray](), 0, iter(lines)
+    rows, tokens, lines, words = list[np.ndarray](), 0, iter(lines), Counter[str]()
     while chunk := list(itertools.islice(lines, 20_000)):
         if tokens > MAX_TOKENS:
             log.warning("the language model reads only the first %d lines", len(rows))
             break
         encoded = parts.tokenizer.encode_targets(chunk, torch.get_num_threads())
+        words.update(_WORD.findall("\n".join(chunk).lower()))
         new = [np.array(ids, np.int32) for ids in encoded if ids]
         rows, tokens = rows + new, tokens + sum(map(len, new))
     if not rows:
         raise UserError("there is no text to estimate a language model from")
     lm = ops.NGramLM.estimate(rows, order, max_ngrams=max_ngrams)
     log.info("the language model has %d n-grams, from %d tokens", len(lm), tokens)
-    return Fusion(ngrams.rounded(lm) if parts.compact else lm)
+    known = "\n".join(sorted(word for word, _ in words.most_common(MAX_WORDS)))
+    return _untuned(parts, ngrams.rounded(lm) if parts.compact else lm, known)
+
+
+def _untuned(parts: StoredModel, lm: ops.NGramLM, words: str = "") -> Fusion:
+    if "lexicon" not in parts.config.architecture.search_options:  # a DAG ranks by the mean
+        return Fusion(lm, lm_weight=0.1, token_bonus=0.0)
+    return Fusion(lm, words=words, unknown_penalty=UNKNOWN_PENALTY if words else 0)
 
 
 def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.device) -> Fusion:
-    """With the two weights of best BLEU. The beam becomes the default, unless greedy search wins.
+    """With the weights of best BLEU plus chrF. The beam becomes the default, unless greedy wins.
 
-    The network runs once. Then the search climbs from `start`'s weights, in ever shorter strides.
+    The network runs once for each. The search climbs from `start`'s weights, in shorter strides.
     """
     if valid is None:
         return start
     assert parts.tokenizer is not None
-    codec, blank = FlatCodec(parts.tokenizer), parts.config.vocab_size
+    codec, alone = FlatCodec(parts.tokenizer), replace(parts, teacher=None, fusion=start)
+    net = Translator.of(alone, device, None).model
     sources, references = (side[:: -(-len(side) // MAX_VALID_LINES)] for side in valid)
-    order, batches = _frames(parts, codec, sources, device)
-    metric = bleu_metric([[references[index] for index in order]], force=True)
+    searches = {beam: net.settled(Search(beam=beam)) for beam in (1, USUAL_BEAM)}
+    decoded = {beam: _decoded(net, codec, sources, search) for beam, search in searches.items()}
+    wanted = [[references[index] for index in decoded[1][0]]]
+    metrics = bleu_metric(wanted, force=True), CHRF(references=wanted)
 
     @cache
-    def bleu(weight: float, bonus: float, beam: int = USUAL_BEAM) -> float:
-        texts = []
-        for log_probs, lengths, ids in batches:
-            tokens, sizes, _ = ops.ctc_beam_search(
-                *(log_probs, ids) if beam > 1 else (log_probs[..., :1], ids[..., :1]),
-                lengths,
-                blank=blank,
-                pad_id=PAD,
-                beam=beam,
-                lm=start.lm,
-                lm_weight=weight,
-                token_bonus=bonus,
-            )
-            texts += codec.decode_padded(tokens[:, 0].numpy(), sizes[:, 0].numpy())
-        return metric.corpus_score(texts, None).score
+    def scores(fusion: Fusion, beam: int = USUAL_BEAM) -> tuple[float, ...]:
+        texts, search = [], replace(searches[beam], fusion=fusion)
+        for results in decoded[beam][1]:
+            tokens, sizes, *_ = net.architecture.concluded(net, results, search)
+            texts += codec.decode_padded(tokens.numpy(), sizes.numpy())
+        return tuple(metric.corpus_score(texts, None).score for metric in metrics)
 
-    best = start.lm_weight, start.token_bonus
-    for by_weight, by_bonus in STRIDES:
+    best, names = start, [*STRIDES][: 4 if start.words else 2]
+    for share in (1, 0.5):
         here = None
         while here != best:
-            here, turns = best, itertools.product((0, -1, 1), repeat=2)
-            near = [(round(best[0] + a * by_weight, 3), best[1] + b * by_bonus) for a, b in turns]
-            best = max((point for point in near if point[0] >= 0), key=lambda point: bleu(*point))
-    greedy, found = bleu(0, 0, 1), bleu(*best)
-    log.info(
-        "valid BLEU is %.2f greedy, and %.2f with a beam (weight %g, bonus %g)",
-        greedy,
-        found,
-        *best,
-    )
-    beam = USUAL_BEAM if found >= greedy else 1
-    return replace(start, lm_weight=best[0], token_bonus=best[1], beam=beam)
+            here = best
+            best = max(_neighbours(best, names, share), key=lambda near: sum(scores(near)))
+    greedy, found = scores(start, 1), scores(best)
+    weights = ", ".join(f"{name} {getattr(best, name):g}" for name in names)
+    log.info("valid BLEU is %.2f greedy, and %.2f with a beam (%s)", greedy[0], found[0], weights)
+    return replace(best, beam=USUAL_BEAM if sum(found) >= sum(greedy) else 1)
+
+
+def _neighbours(fusion: Fusion, names: list[str], share: float) -> Iterator[Fusion]:
+    """Itself first. A weight alone changes the length, so it moves with the bonus after it too."""
+    for pair in zip(names[::2], names[1::2], strict=True):
+        for turns in itertools.product((0, -share, share), repeat=2):
+            steps = zip(pair, turns, strict=True)
+            moved = {x: round(getattr(fusion, x) + by * STRIDES[x], 3) for x, by in steps}
+            if moved[pair[0]] >= 0:
+                yield replace(fusion, **moved)
 
 
 @torch.inference_mode()
-def _frames(
-    parts: StoredModel, codec: FlatCodec, sources: list[str], device: torch.device
+def _decoded(
+    net: GLAT, codec: FlatCodec, sources: list[str], search: Search
 ) -> tuple[list[int], list[tuple[torch.Tensor, ...]]]:
-    """The lines that the model can read whole, and in that order their batches for a beam."""
-    net = Translator.of(replace(parts, teacher=None), device, None).model
-    ids = codec.encode_flat(sources)
+    """The lines that the model can read whole, and in that order its share of their search."""
+    ids, device = codec.encode_flat(sources), net.embedding.device
     sizes = ids.lengths()
     order = [i for i in np.argsort(-sizes).tolist() if 0 < sizes[i] <= net.config.max_source]
     if not order:
@@ -138,9 +149,10 @@ def _frames(
     for first in range(0, len(order), BATCH_LINES):
         rows = np.array(order[first : first + BATCH_LINES])
         source = net.encode(torch.from_numpy(ids.padded(rows, sizes[rows[0]])))
-        packing = net.packing(net.config.positions(source.lengths))
-        frames = ctc.decoded(net, source, packing, Search(beam=USUAL_BEAM))
-        batches.append(tuple(part.cpu() for part in frames))
+        source = source._replace(lengths=source.lengths.to(device))
+        positions = int(net.config.positions(source.lengths).sum())
+        results = net.architecture.search_fixed(net, source, positions, search)
+        batches.append(tuple(part.cpu() for part in results))
     return order, batches
 
 

@@ -1,6 +1,6 @@
 // Prefix beam search for CTC. A vector runs along the beam, and a continuation is looked at only if
 // it could enter the next one even at no cost from the language model. That drops nothing.
-#include "kernels/cpu/ngrams.h"
+#include "kernels/cpu/lexicon.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rows.h"
 
@@ -14,6 +14,7 @@ struct Node {
   int32_t parent, token, child, sibling;
   int32_t state;  // of the language model
   int32_t slot;   // in the beam, or kNone
+  Prefix word;
 };
 
 // The labelling in `slot`, with `token` added unless that is kNone.
@@ -25,11 +26,13 @@ struct Candidate {
 class Search {
  public:
   static int64_t floats(const CtcBeam& a) {
-    return kArrays * padded(a.beam) + padded(a.columns) + a.beam * sizeof(Candidate) / 4 +
+    return kArrays * padded(a.beam) + padded(a.columns) + padded(a.beam) * sizeof(Candidate) / 4 +
            (1 + a.frames * a.beam) * sizeof(Node) / 4;
   }
 
-  Search(const CtcBeam& a, int64_t b, float* scratch) : a_(a), b_(b), free_(scratch) {
+  Search(const CtcBeam& a, int64_t b, float* scratch)
+      : a_(a), b_(b), free_(scratch), speller_(a.lexicon) {
+    if (a.known) speller_.know(a.known + b * a.known_size, a.known_size);
     fill(scratch, kArrays * padded(a.beam), 0);
     float** const scores[] = {&ends_blank_, &ends_word_, &total_,     &prior_,
                               &new_blank_,  &new_word_,  &new_total_, &repeat_};
@@ -37,9 +40,10 @@ class Search {
     for (float** array : scores) *array = take<float>(padded(a.beam));
     for (int32_t** array : links) *array = take<int32_t>(padded(a.beam));
     frame_ = take<float>(padded(a.columns));
-    best_ = take<Candidate>(a.beam);
+    best_ = take<Candidate>(padded(a.beam));
     nodes_ = take<Node>(1 + a.frames * a.beam);
-    nodes_[0] = {kNone, kNone, kNone, kNone, 1 + NGrams::kStart, 0};
+    nodes_[0] = {
+        kNone, kNone, kNone, kNone, 1 + NGrams::kStart, 0, speller_.start(1 + NGrams::kStart)};
     last_[0] = kNone;
     ends_word_[0] = -kInf;
   }
@@ -124,7 +128,7 @@ class Search {
 
   void extend() {
     if (size_ == 0) return;
-    const float lead = total_[0] + prior_[0] + a_.token_bonus;
+    const float lead = total_[0] + prior_[0] + a_.token_bonus + a_.lexicon.most_gained;
     for (int64_t i = 0; i < a_.columns; i += kLanes) {
       for (uint32_t hits = lane_bits(load(frame_ + i) + lead > floor_); hits; hits &= hits - 1) {
         const int64_t k = i + __builtin_ctz(hits), token = ids_ ? ids_[k] : k;
@@ -137,13 +141,17 @@ class Search {
     for (int64_t first = 0; first < size_; first += kLanes) {
       const Ints repeats = load<Ints>(last_ + first) == token;
       const Floats paths = (repeats ? load(ends_blank_ + first) : load(total_ + first)) + log_prob;
-      const Floats most = paths + load(prior_ + first) + a_.token_bonus;
+      const Floats most = paths + load(prior_ + first) + a_.token_bonus + a_.lexicon.most_gained;
       uint32_t hits = lane_bits((most > floor_) & (kLane < static_cast<int32_t>(size_ - first)));
       for (; hits; hits &= hits - 1) {
         const int32_t lane = __builtin_ctz(hits), j = first + lane;
         if (!(most[lane] > floor_) || has_child(j, token)) continue;
         const Scored next = scored(j, word_of(a_.lm, token));
-        const float prior = prior_[j] + a_.token_bonus + a_.lm_weight * next.log_prob;
+        float prior = prior_[j] + a_.token_bonus + a_.lm_weight * next.log_prob;
+        if (a_.lexicon.text && paths[lane] + prior + a_.lexicon.most_gained > floor_) {
+          Prefix word = nodes_[node_[j]].word;
+          prior += speller_.add(word, token);
+        }
         offer({paths[lane] + prior, paths[lane], prior, j, token, next.state});
       }
     }
@@ -165,7 +173,9 @@ class Search {
     for (int32_t n = nodes_[parent].child; n != kNone; n = nodes_[n].sibling) {
       if (nodes_[n].token == c.token) return n;
     }
-    nodes_[count_] = {parent, c.token, kNone, nodes_[parent].child, c.state, kNone};
+    nodes_[count_] = {
+        parent, c.token, kNone, nodes_[parent].child, c.state, kNone, nodes_[parent].word};
+    if (a_.lexicon.text) speller_.add(nodes_[count_].word, c.token);
     return nodes_[parent].child = count_++;
   }
 
@@ -189,7 +199,8 @@ class Search {
   void finish() {
     start_ranking();
     for (int32_t j = 0; j < size_; ++j) {
-      const float ending = a_.lm_weight * scored(j, NGrams::kEnd).log_prob;
+      float ending = a_.lm_weight * scored(j, NGrams::kEnd).log_prob;
+      if (a_.lexicon.text) ending += speller_.end(nodes_[node_[j]].word);
       offer({total_[j] + prior_[j] + ending, 0, 0, j, kNone, 0});
     }
     for (int64_t n = 0; n < a_.n_best; ++n) {
@@ -207,6 +218,7 @@ class Search {
   const CtcBeam& a_;
   const int64_t b_;
   float* free_;
+  Speller speller_;
   // For each slot of the beam, best first: its paths by how they end, and the rest of its score.
   float *ends_blank_, *ends_word_, *total_, *prior_, *new_blank_, *new_word_, *new_total_, *repeat_;
   int32_t *node_, *new_node_, *last_, *parent_slot_;

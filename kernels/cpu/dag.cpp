@@ -1,5 +1,4 @@
-// Paths through a directed acyclic graph. A vector runs along one vertex's links, which stay in the
-// cache for all the targets.
+// Paths through a directed acyclic graph. A vector runs along one vertex's links.
 //
 // onward[r, i] scores the ways from vertex i to the last that have r more vertices after i.
 #include "kernels/cpu/kernels.h"
@@ -89,47 +88,111 @@ class Graph {
   float* const scratch_;
 };
 
-// Each way's share of its vertex's sum is exp(way - top) / total. The posterior flows along those
-// shares from the first vertex, so no second recursion is needed.
+// A sum over a vertex's links is a dot product of probabilities: its links' over their largest, and
+// what lies ahead over a scale that follows the largest of that. Where such a sum is too small to
+// trust, it is taken again from the logarithms.
+class Sums {
+ public:
+  static int64_t floats(const Dag& dag) { return dag.vertices * (dag.steps + 2); }
+
+  Sums(const Graph& g, int64_t steps, float* scratch)
+      : g_(g), steps_(steps), tops_(scratch), ahead_(tops_ + g.size), links_(ahead_ + g.size) {
+    for (int64_t i = 0; i < g.size - 1; ++i) {
+      const float top = tops_[i] = g.best(i, g.reach(i, 1), nullptr);
+      g.each_way(i, g.reach(i, 1), nullptr, [&](int64_t k, int n, Floats v) {
+        store(links_ + i * steps + k, probability(v - top), n);
+      });
+    }
+  }
+
+  // Fills the tables for r, from those for r - 1. A total that was taken again is negative.
+  void sweep(int64_t r, const float* own) const {
+    const float* ahead = g_.onward(r - 1);
+    float *scales = g_.table(1, r), *totals = g_.table(2, r), scale = -3e38f;
+    rescale(r, scale);
+    for (int64_t i = g_.size - 1 - r; i >= g_.count - 1 - r; --i) {
+      if (ahead[i + 1] > scale) rescale(r, scale = ahead[i + 1] + kHeadroom);
+      Floats sum{};
+      each_product(i, r, [&](int64_t, int, Floats way) { sum += way; });
+      if (const float total = lane_sum(sum); total > kLeastTrusted) {
+        scales[i] = scale, totals[i] = total;
+        g_.onward(r)[i] = own[i] + (scale + tops_[i] + __builtin_logf(total));
+        continue;
+      }
+      const float best = g_.best(r, i), top = scales[i] = best > -kInf ? best : 0;
+      sum = Floats{};
+      g_.each_way(i, g_.reach(i, r), ahead, [&](int64_t, int, Floats v) { sum += exp(v - top); });
+      totals[i] = -lane_sum(sum);
+      g_.onward(r)[i] = own[i] + (top + __builtin_logf(-totals[i]));
+    }
+  }
+
+  // The posterior flows along each way's share of its vertex's sum, so no second recursion is
+  // needed.
+  void flow(int64_t r, const float* visits, float* next, float* taken) const {
+    const float *scales = g_.table(1, r), *totals = g_.table(2, r);
+    float scale = __builtin_nanf("");
+    for (int64_t i = g_.count - 1 - r; i < g_.size - r; ++i) {
+      if (!(visits[i] > 1e-18f)) continue;
+      const float share = visits[i] / __builtin_fabsf(totals[i]), least = 1e-30f / share;
+      const auto add = [&](int64_t k, int n, Floats way) {
+        const Floats flow = (way < least ? Floats{} : way) * share;
+        store(taken + i * steps_ + k, load(taken + i * steps_ + k, n) + flow, n);
+        store(next + i + 1 + k, load(next + i + 1 + k, n) + flow, n);
+      };
+      if (totals[i] > 0) {
+        if (scales[i] != scale) rescale(r, scale = scales[i]);
+        each_product(i, r, add);
+      } else {
+        g_.each_way(i, g_.reach(i, r), g_.onward(r - 1),
+                    [&](int64_t k, int n, Floats v) { add(k, n, probability(v - scales[i])); });
+      }
+    }
+  }
+
+ private:
+  // `probability` drops what is below 4e-18, and a vertex has at most 4,096 ways.
+  static constexpr float kLeastTrusted = 1e-8f, kHeadroom = 6;
+
+  void rescale(int64_t r, float scale) const {
+    each_vector(g_.size, [&](int64_t j, int n) {
+      store(ahead_ + j, probability(min(Floats{}, load(g_.onward(r - 1) + j, n) - scale)), n);
+    });
+  }
+
+  template <class Body>
+  void each_product(int64_t i, int64_t r, Body body) const {
+    const float *links = links_ + i * steps_, *ahead = ahead_ + i + 1;
+    each_vector(g_.reach(i, r),
+                [&](int64_t k, int n) { body(k, n, load(links + k, n) * load(ahead + k, n)); });
+  }
+
+  const Graph& g_;
+  const int64_t steps_;
+  float *const tops_, *const ahead_, *const links_;
+};
+
 void loss_row(const DagLoss& a, int64_t b, float* scratch) {
   const Dag& dag = a.dag;
   const Graph g(dag, b, a.target_lengths[b], false, scratch);
   const int64_t first = b * a.targets * dag.vertices;
   const auto at = [&](int64_t r) { return first + (g.count - 1 - r) * dag.vertices; };
-  const auto tops = [&](int64_t r) { return g.table(1, r); };
-  const auto totals = [&](int64_t r) { return g.table(2, r); };
+  float* steps = a.steps + (a.visits ? b * dag.vertices * dag.steps : 0);
+  if (a.visits) {
+    fill(a.visits + first, a.targets * dag.vertices, 0);
+    fill(steps, dag.vertices * dag.steps, 0);
+  }
   a.loss[b] = kInf;
-  if (g.may_have_path()) {
-    const auto log_sum = [&](int64_t r, int64_t i) {
-      const float best = g.best(r, i), top = best > -kInf ? best : 0;
-      Floats sum{};
-      g.each_way(i, g.reach(i, r), g.onward(r - 1),
-                 [&](int64_t, int, Floats v) { sum += exp(v - top); });
-      return (tops(r)[i] = top) + __builtin_logf(totals(r)[i] = lane_sum(sum));
-    };
-    g.sweep([&](int64_t r, int64_t i) { return a.match[at(r) + i]; }, log_sum);
-    a.loss[b] = -g.onward(g.count - 1)[0];
-  }
-  if (!a.visits) return;
-
-  float* steps = a.steps + b * dag.vertices * dag.steps;
-  fill(a.visits + first, a.targets * dag.vertices, 0);
-  fill(steps, dag.vertices * dag.steps, 0);
-  if (!(a.loss[b] < kInf && a.loss[b] > -kInf)) return;
+  if (!g.may_have_path()) return;
+  const Sums sums(g, dag.steps, scratch + 3 * a.targets * dag.vertices);
+  fill(g.onward(0), g.count * g.size, -kInf);
+  g.onward(0)[g.size - 1] = a.match[at(0) + g.size - 1];
+  for (int64_t r = 1; r < g.count; ++r) sums.sweep(r, a.match + at(r));
+  a.loss[b] = -g.onward(g.count - 1)[0];
+  if (!(a.visits && a.loss[b] < kInf && a.loss[b] > -kInf)) return;
   a.visits[first] = 1;
-  for (int64_t i = 0; i < g.size - 1; ++i, steps += dag.steps) {
-    g.each_rest(i, [&](int64_t r) {
-      const float here = a.visits[at(r) + i], top = tops(r)[i];
-      if (!(here > 1e-18f)) return;
-      const float share = here / totals(r)[i];
-      float* next = a.visits + at(r - 1) + i + 1;
-      g.each_way(i, g.reach(i, r), g.onward(r - 1), [&](int64_t k, int n, Floats v) {
-        const Floats flow = probability(v - top) * share;
-        store(steps + k, load(steps + k, n) + flow, n);
-        store(next + k, load(next + k, n) + flow, n);
-      });
-    });
-  }
+  for (int64_t r = g.count - 1; r > 0; --r)
+    sums.flow(r, a.visits + at(r), a.visits + at(r - 1), steps);
 }
 
 void align_row(const DagAlign& a, int64_t b, float* scratch) {
@@ -174,10 +237,10 @@ void decode_row(const DagDecode& a, int64_t b, float* scratch) {
 }
 
 template <class Args>
-void each_graph(const Args& a, int threads, int64_t rows, int tables,
+void each_graph(const Args& a, int threads, int64_t rows, int64_t more,
                 void (*body)(const Args&, int64_t, float*)) {
   const int64_t cells = rows * a.dag.vertices;
-  parallel(threads, a.dag.batch, max(cells, a.dag.vertices) * a.dag.steps / 4, tables * cells,
+  parallel(threads, a.dag.batch, max(cells, a.dag.vertices) * a.dag.steps / 4, cells + more,
            [&](int64_t begin, int64_t end, float* scratch) {
              for (int64_t b = begin; b < end; ++b) body(a, b, scratch);
            });
@@ -185,12 +248,14 @@ void each_graph(const Args& a, int threads, int64_t rows, int tables,
 
 }  // namespace
 
-void dag_loss(const DagLoss& a, int threads) { each_graph(a, threads, a.targets, 3, loss_row); }
+void dag_loss(const DagLoss& a, int threads) {
+  each_graph(a, threads, a.targets, 2 * a.targets * a.dag.vertices + Sums::floats(a.dag), loss_row);
+}
 
-void dag_align(const DagAlign& a, int threads) { each_graph(a, threads, a.targets, 1, align_row); }
+void dag_align(const DagAlign& a, int threads) { each_graph(a, threads, a.targets, 0, align_row); }
 
 void dag_decode(const DagDecode& a, int threads) {
-  each_graph(a, threads, a.method == DagMethod::kViterbi ? a.dag.vertices : 0, 1, decode_row);
+  each_graph(a, threads, a.method == DagMethod::kViterbi ? a.dag.vertices : 0, 0, decode_row);
 }
 
 }  // namespace glat::GLAT_ISA

@@ -115,6 +115,16 @@ struct NGrams {
   const float *log_probs, *backoffs;  // [nodes]
 };
 
+struct Lexicon {
+  static constexpr uint8_t kBoundary = ' ';
+  int64_t words, pieces;
+  const uint8_t* text;    // the words in order, and then each token's piece; null for no lexicon
+  const int32_t* starts;  // [words + pieces + 1]
+  NGrams lm;              // over the words, optional
+  float weight, bonus, unknown_penalty;  // only the bonus may be negative
+  float most_gained;                     // by any one token
+};
+
 struct CtcBeam {
   int64_t batch, frames, columns;
   Rows log_probs;          // [batch * frames, columns]
@@ -123,9 +133,12 @@ struct CtcBeam {
   int64_t blank, pad_id, beam, n_best;
   NGrams lm;
   float lm_weight, token_bonus;  // the weight is not negative
-  int64_t* tokens;               // out [batch, n_best, frames]
-  int64_t* out_lengths;          // out [batch, n_best]
-  float* scores;                 // out [batch, n_best]
+  Lexicon lexicon;
+  int64_t known_size;
+  const int64_t* known;  // [batch, known_size], optional: tokens whose words are known
+  int64_t* tokens;       // out [batch, n_best, frames]
+  int64_t* out_lengths;  // out [batch, n_best]
+  float* scores;         // out [batch, n_best]
 };
 
 // The constants are those of glat_fast/ops/ctc_draft/reference.py, which has the method.
@@ -171,6 +184,72 @@ struct Dag {
   int64_t batch, vertices, steps;
   const float* links;  // [batch, vertices, steps]: from vertex i to vertex i + k + 1
   const int64_t* input_lengths;
+};
+
+struct DagBeam {
+  Dag dag;
+  int64_t columns;
+  const float* log_probs;  // [batch, vertices, columns]
+  const int64_t* indices;  // likewise
+  int64_t blank, pad_id, beam, n_best;
+  NGrams lm;
+  float lm_weight, token_bonus, length_penalty;
+  int64_t* tokens;       // out [batch, n_best, vertices]
+  int64_t* out_lengths;  // out [batch, n_best]
+  float* scores;         // out [batch, n_best]
+};
+
+struct DagHeads {
+  int64_t batch, vertices, heads, depth, reach;
+  const float *queries, *keys;  // [batch, vertices, heads, depth]
+  const float* gates;           // [batch, vertices, heads]: probabilities
+  const float* step_bias;       // [heads, reach]; longer steps share the last
+  const int64_t* lengths;
+  float scale;
+};
+
+struct DagLinks {
+  DagHeads heads;
+  float* links;   // out [batch, vertices, vertices - 1]: probabilities
+  float* totals;  // out [batch, vertices, heads]: each softmax's log-sum-exp
+};
+
+// The outputs start as 0.
+struct DagLinksBackward {
+  DagHeads heads;
+  const float *totals, *by_links;
+  float *by_queries, *by_keys, *by_gates;
+  float* by_steps;  // [batch, vertices, heads, reach]; the last of each is left to the caller
+};
+
+struct Crf {
+  int64_t batch, positions, width, vocab, rank;
+  const float* scores;        // [batch, positions, width]
+  const int64_t* ids;         // likewise
+  const float *left, *right;  // [vocab, rank]
+  const int64_t* lengths;
+};
+
+struct CrfLoss {
+  Crf crf;
+  const int64_t* targets;  // [batch, positions]: places among the candidates
+  float* loss;
+  // out, like the scores: the log of the ways to each, from a position whose best has the score 0.
+  float* incoming;
+};
+
+struct CrfBackward {
+  Crf crf;
+  const int64_t* targets;
+  const float *incoming, *factors;        // the second is the gradient by each row's loss
+  float *by_scores, *by_left, *by_right;  // the last two are added to
+};
+
+struct CrfDecode {
+  Crf crf;
+  int64_t pad_id;
+  int64_t* tokens;  // out [batch, positions]
+  float* score;
 };
 
 struct DagLoss {
@@ -386,36 +465,42 @@ struct Gather {
   float* out;
 };
 
-#define GLAT_KERNELS(X)                  \
-  X(glance_sample, GlanceSample)         \
-  X(replace, Replace)                    \
-  X(replace_backward, ReplaceBackward)   \
-  X(reveal_tokens, RevealTokens)         \
-  X(edit_distance, EditDistance)         \
-  X(ctc_collapse, CtcCollapse)           \
-  X(ctc_align, CtcAlign)                 \
-  X(ctc_occupancy, CtcOccupancy)         \
-  X(ctc_beam, CtcBeam)                   \
-  X(ctc_draft, CtcDraft)                 \
-  X(tree_walk, TreeWalk)                 \
-  X(append_path, AppendPath)             \
-  X(bigram_match, BigramMatch)           \
-  X(dag_loss, DagLoss)                   \
-  X(dag_align, DagAlign)                 \
-  X(dag_decode, DagDecode)               \
-  X(read_frames, Frames)                 \
-  X(frames_backward, FramesBackward)     \
-  X(gather, Gather)                      \
-  X(step_attention, StepAttention)       \
-  X(tile_max, TileMax)                   \
-  X(softmax_loss, SoftmaxLoss)           \
-  X(add_norm, AddNorm)                   \
-  X(add_norm_backward, AddNormBackward)  \
-  X(rectify, Rectify)                    \
-  X(rectify_backward, RectifyBackward)   \
-  X(activate, Activate)                  \
-  X(activate_backward, ActivateBackward) \
-  X(attention, Attention)                \
+#define GLAT_KERNELS(X)                   \
+  X(glance_sample, GlanceSample)          \
+  X(replace, Replace)                     \
+  X(replace_backward, ReplaceBackward)    \
+  X(reveal_tokens, RevealTokens)          \
+  X(edit_distance, EditDistance)          \
+  X(ctc_collapse, CtcCollapse)            \
+  X(ctc_align, CtcAlign)                  \
+  X(ctc_occupancy, CtcOccupancy)          \
+  X(ctc_beam, CtcBeam)                    \
+  X(ctc_draft, CtcDraft)                  \
+  X(tree_walk, TreeWalk)                  \
+  X(append_path, AppendPath)              \
+  X(bigram_match, BigramMatch)            \
+  X(dag_loss, DagLoss)                    \
+  X(dag_align, DagAlign)                  \
+  X(dag_decode, DagDecode)                \
+  X(dag_beam, DagBeam)                    \
+  X(dag_links, DagLinks)                  \
+  X(dag_links_backward, DagLinksBackward) \
+  X(crf_loss, CrfLoss)                    \
+  X(crf_backward, CrfBackward)            \
+  X(crf_decode, CrfDecode)                \
+  X(read_frames, Frames)                  \
+  X(frames_backward, FramesBackward)      \
+  X(gather, Gather)                       \
+  X(step_attention, StepAttention)        \
+  X(tile_max, TileMax)                    \
+  X(softmax_loss, SoftmaxLoss)            \
+  X(add_norm, AddNorm)                    \
+  X(add_norm_backward, AddNormBackward)   \
+  X(rectify, Rectify)                     \
+  X(rectify_backward, RectifyBackward)    \
+  X(activate, Activate)                   \
+  X(activate_backward, ActivateBackward)  \
+  X(attention, Attention)                 \
   X(attention_backward, AttentionBackward)
 
 template <class Args>

@@ -114,11 +114,16 @@ def sequence_ops(dtype: torch.dtype, batch: int, size: int, options: bool) -> No
 
 
 def graph_ops(options: bool) -> None:
-    """The DAG's kernels, which have one tile for every size and type."""
+    """The DAG's and the CRF's kernels, which have one tile for every size and type."""
     match, links = _leaf(torch.float32, 2, 3, 9), _leaf(torch.float32, 2, 9, 8)
     tokens, lengths = torch.zeros(2, 9, dtype=torch.int64), torch.zeros(2, dtype=torch.int64)
     ops.dag_loss(match, links, lengths, lengths)
     ops.dag_align(match, links, lengths, lengths)
+    heads = _leaf(torch.float32, 2, 9, 2, 4)
+    ops.dag_links(heads, heads, heads[..., 0], lengths).sum().backward()
+    chains = links, torch.zeros_like(links).long(), match[0], match[1]
+    ops.crf_loss(*chains, tokens, lengths).backward()
+    ops.crf_decode(*chains, lengths, pad_id=-100)
     for method in METHODS if options else METHODS[-1:]:
         ops.dag_decode(tokens, match[:, 0], links, lengths, pad_id=-100, method=method)
 

@@ -81,7 +81,9 @@ class Recipe:
         search = search | ({"reranker": self.runs / TEACHER} if "reranker" in search else {})
         cells = []
         for part, samples in (("valid", 1), ("test", 1000)):
-            english, german = Files(self.data / f"{part}.en", self.data / f"{part}.de").read("utf-8")
+            english, german = Files(self.data / f"{part}.en", self.data / f"{part}.de").read(
+                "utf-8"
+            )
             output = translator.translate(english, split=False, protect=False, **search)
             cells.append(BLEU().corpus_score(output, [german], n_bootstrap=samples).format(1, True))
         lines = [line.split() for line in output]

@@ -51,7 +51,10 @@ def files(tmp_path, monkeypatch, both):
         toy.write(Path(f"{stem}.en"), english), toy.write(Path(f"{stem}.de"), german)
     texts = {"english.txt": english, "german.txt": german, "test2.de": german, "notes.md": english}
     texts |= dict.fromkeys(["manuals.tsv", "valid.tsv"], [*map("{}\t{}".format, english, german)])
-    texts |= {"posts.csv": ["title,body", "one,two"], "posts.jsonl": [json.dumps({"post": {"body": "one"}})]}
+    texts |= {
+        "posts.csv": ["title,body", "one,two"],
+        "posts.jsonl": [json.dumps({"post": {"body": "one"}})],
+    }
     texts["my_kernels.py"] = ["from glat_fast.ops import dag_loss, dag_loss as other"]
     for name, lines in texts.items():
         toy.write(Path(name), lines)
@@ -75,7 +78,9 @@ def test_shell_examples_run(page, files, glat, both):
     """Each of our commands, but those beside a launcher that needs several GPUs."""
     for example in (block for block in examples(page, "sh") if "torchrun" not in block):
         for line in re.findall(r"^glat-fast (.*)", example.replace("\\\n", ""), re.MULTILINE):
-            command, _, stdin = re.sub(r" +#.*| > \S+| --(minutes|steps) \d+", "", line).partition(" < ")
+            command, _, stdin = re.sub(r" +#.*| > \S+| --(minutes|steps) \d+", "", line).partition(
+                " < "
+            )
             args = shlex.split(command)
             args += SMALL.get(args[0], "").split() * ("--resume" not in args)
             if "--out" in args and "--resume" not in args:

@@ -130,8 +130,9 @@ def test_resume_refuses_a_change(glat, stopped, models, tmp_path, change, flags)
     other = ("--model", models["glat"]) if change == "model" else ()
     cause = {"model": "model has changed", "record": "out.resume", "partial": "shorter"}
     cause["edit"] = "it has been changed"
-    assert cause.get(change, "input has changed") in (
-        glat(*stopped, *other, *flags, status=1).err.splitlines()[-1]
+    assert (
+        cause.get(change, "input has changed")
+        in (glat(*stopped, *other, *flags, status=1).err.splitlines()[-1])
     )
     assert (tmp_path / "out.partial").read_bytes() == before
 

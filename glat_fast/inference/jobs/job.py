@@ -36,6 +36,8 @@ from glat_fast.text.reading import Reader, file_or_stream
 
 log = logging.getLogger(__name__)
 
+# The bundled model of release 0.1.0, as its stopped jobs name it. Today's student finishes them.
+FIRST_BUNDLED = "e0cf45a0a35331fd3fea6b36e1759abecf547d9e8d636447a21432ead0250a06"
 LOG_SECONDS = 30  # between reports, where there is no terminal for a bar
 # A kill loses the window in hand, so a slower model has shorter ones.
 SHORTER_FOR_PRETRAINED, SHORTER_IN_TRANSFORMERS = 2, 8
@@ -51,6 +53,7 @@ class Job:
     batch_tokens: int | None = None
     in_transformers: bool = False
     pinned: bool = True  # whether its identity has a pretrained model's revision
+    begun_as: str | None = None  # an identity that stands for its own
 
     def run(
         self, devices: str | None, reader: Reader, output: Path | None, resume: bool = False
@@ -123,12 +126,14 @@ class Job:
 
     def identity(self) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
+        if self.begun_as is not None:
+            return self.begun_as
         model, search, digest = self.model, self.search, partial(loading.digest, pinned=self.pinned)
         if model.drafter is not None and search.wants_student:
             return replace(self, model=replace(model.drafter, shortlist=model.shortlist)).identity()
         drafted = ""
         if model.drafter is not None and search.tolerance:
-            drafted = f" by {digest(model.drafter.name, with_teacher=False)}"
+            drafted = f" by {digest(model.drafter.name)}"
         if (path := loading.own_folder(model.name)) is None:
             notes = f" with the prefix {model.prefix!r} and a beam of {search.width}"
             return (
@@ -141,15 +146,18 @@ class Job:
             config, ranking = teacher, {}
         has_drafter = bool(teacher or model.drafter)
         search = config.architecture.settled(search, ranking.get("beam", 1), has_drafter)
-        return digest(path, not search.wants_student) + notes + search.identity(digest) + drafted
+        notes += " in one pass" if teacher is not None and search.wants_student else ""
+        return digest(path) + notes + search.identity(digest) + drafted
 
     def _as_begun(self, stopped: Place) -> "Job":
         """For a record of format 1 or 2, which had no revision, format or flag for one pass."""
         job, identity = replace(self, pinned=False, options=self.options.as_in(None)), stopped.model
         alone = replace(job, search=replace(self.search, one_pass=True))
         with suppress(UserError):
-            if loading.own_folder(self.model.name) and alone.identity() == identity:
-                return alone
+            if loading.own_folder(self.model.name) == folder.BUNDLED:
+                today = alone.identity().replace(" in one pass", "")
+                if today.replace(loading.digest(None), FIRST_BUNDLED) == identity:
+                    return replace(alone, begun_as=identity)
         return job
 
     def _window_lines(self, device: torch.device) -> int:

@@ -1,20 +1,13 @@
-from typing import NamedTuple
+import math
 
 import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
+from glat_fast.ops._common.beams import Labellings, check_beam, host_backend
 from glat_fast.ops._common.kernel import kernel
-from glat_fast.ops.backends import forced
+from glat_fast.ops.lexicon import Lexicon
 from glat_fast.ops.ngram_lm import NGramLM
-
-MAX_BEAM = 1 << 16
-
-
-class Labellings(NamedTuple):
-    tokens: Tensor
-    lengths: Tensor
-    scores: Tensor
 
 
 def ctc_beam_search(
@@ -29,10 +22,17 @@ def ctc_beam_search(
     lm: NGramLM | None = None,
     lm_weight: float = 0.5,
     token_bonus: float = 0.0,
+    lexicon: Lexicon | None = None,
+    unknown_penalty: float = 10.0,
+    word_weight: float = 0.5,
+    word_bonus: float = 0.0,
+    known: Tensor | None = None,
 ) -> Labellings:
     """The likeliest labellings under `log_prob` [B, T, V], or under `linear_topk`'s two results.
 
-    It runs on the CPU's threads, so it waits for a GPU that holds its inputs.
+    With a `lexicon`, each word gains `word_bonus`, and `word_weight` times its log-probability
+    under any model over words. One that is neither listed, nor spelt by its row of the ids `known`
+    [B, S], loses `unknown_penalty`. It runs on the CPU's threads, so it waits for a GPU that holds its inputs.
 
     Returns:
         tokens [B, N, T], lengths [B, N] and scores [B, N], best first. A score is the log of the
@@ -40,7 +40,7 @@ def ctc_beam_search(
         `lm.score` of it and `token_bonus` for each token. A slot with no labelling has -inf.
     """
     device = check.device_of("log_prob", log_prob)
-    backend = "reference" if forced() == "reference" else "native"
+    backend = host_backend()
     check.floats("log_prob", log_prob, 3, device, backend)
     check.positions("log_prob", log_prob.shape[1])
     if indices is not None:
@@ -50,15 +50,28 @@ def ctc_beam_search(
     blank, pad_id = check.integer("blank", blank), check.integer("pad_id", pad_id)
     if not 0 <= blank < (log_prob.shape[2] if indices is None else 2**31):
         raise ValueError(f"blank is {blank}, outside the vocabulary")
-    beam, n_best = check.integer("beam", beam), check.integer("n_best", n_best)
-    if not 1 <= n_best <= beam <= MAX_BEAM:
-        raise ValueError(f"1 <= n_best <= beam <= {MAX_BEAM} must hold, not {n_best} and {beam}")
-    if not (lm is None or isinstance(lm, NGramLM)):
-        raise TypeError(f"lm must be an NGramLM, not {type(lm).__name__}")
-    weights = check.number("lm_weight", lm_weight, low=0), check.number("token_bonus", token_bonus)
+    search = check_beam(beam, n_best, lm, lm_weight, token_bonus)
+    if not (lexicon is None or isinstance(lexicon, Lexicon)):
+        raise TypeError(f"lexicon must be a Lexicon, not {type(lexicon).__name__}")
+    if known is not None:
+        if lexicon is None:
+            raise ValueError("known needs a lexicon")
+        known = check.ids("known", known, (log_prob.shape[0], None), device).cpu()
+    word_bonus = check.number("word_bonus", word_bonus)
+    words = (
+        *(
+            (None, None, 0)
+            if lexicon is None
+            else (lexicon.text, lexicon.starts, len(lexicon.words))
+        ),
+        *((None,) * 3 if lexicon is None or lexicon.lm is None else lexicon.lm.tables),
+        check.number("word_weight", word_weight, low=0),
+        word_bonus,
+        check.number("unknown_penalty", unknown_penalty, low=0, high=math.inf),
+        0.0 if lexicon is None else max(0.0, word_bonus) * lexicon.most_words,
+    )
     frames = log_prob.detach().cpu().contiguous(), indices, lengths
-    tables = (None,) * 3 if lm is None else lm.tables
-    found = _ctc_beam_search(backend, *frames, blank, pad_id, beam, n_best, *tables, *weights)
+    found = _ctc_beam_search(backend, *frames, blank, pad_id, *search, *words, known)
     return Labellings(*[part.to(device) for part in found])
 
 
@@ -76,6 +89,17 @@ def _ctc_beam_search(
     weights: Tensor | None,
     lm_weight: float,
     token_bonus: float,
+    text: Tensor | None,
+    starts: Tensor | None,
+    words: int,
+    word_by_id: Tensor | None,
+    word_links: Tensor | None,
+    word_weights: Tensor | None,
+    word_weight: float,
+    word_bonus: float,
+    unknown_penalty: float,
+    most_gained: float,
+    known: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, frames, _ = log_prob.shape
     tokens = log_prob.new_empty((batch, n_best, frames), dtype=torch.int64)

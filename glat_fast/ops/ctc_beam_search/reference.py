@@ -1,25 +1,51 @@
+import bisect
+import itertools
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from glat_fast.ops._common.beams import Labelling, Prior
 from glat_fast.ops._common.checks import not_probabilities, within
-from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
+from glat_fast.ops.ngram_lm.tables import Tables
 
-Labelling = tuple[int, ...]
+MOST_KNOWN = 64  # of a row's own words that the lexicon lacks
+
+Score = Callable[[Labelling, bool], float]  # beside its paths; and whether it has ended
 
 
-class _Prior(NamedTuple):
-    lm: Tables | None
-    weight: float
-    bonus: float
+class _Words:
+    def __init__(
+        self, text: Tensor, starts: Tensor, count: int, prior: Prior, penalty: float
+    ) -> None:
+        data = text.numpy().tobytes()
+        texts = [data[a:b] for a, b in itertools.pairwise(starts.tolist())]
+        self._words, self._pieces = texts[:count], dict(enumerate(texts[count:]))
+        self._ids, self._prior, self._penalty = (
+            {x: n for n, x in enumerate(self._words)},
+            prior,
+            penalty,
+        )
 
-    def after(self, before: tuple[float, int], token: int | None) -> tuple[float, int]:
-        """The score and the model's state, one token on. None is the end."""
-        log_prob, state = (0.0, 0) if self.lm is None else self.lm.step(before[1], token)
-        return before[0] + self.weight * log_prob + self.bonus * (token is not None), state
+    def own(self, ids: list[int]) -> list[bytes]:
+        return [x for x in self._spelt(ids).split() if x not in self._ids][:MOST_KNOWN]
+
+    def score(self, own: list[bytes], labelling: Labelling, ended: bool) -> float:
+        """A word that is still open is unknown as soon as no known one begins so."""
+        *whole, last = (self._spelt(labelling) + b" " * ended).split(b" ")
+        whole, at = [*filter(None, whole)], bisect.bisect_left(self._words, last)
+        unknown = sum(word not in self._ids and word not in own for word in whole)
+        unknown += bool(last) and not any(
+            x.startswith(last) for x in self._words[at : at + 1] + own
+        )
+        ids = tuple(self._ids.get(word, -1) for word in whole)
+        return self._prior.score(ids, ended) - (unknown and unknown * self._penalty)
+
+    def _spelt(self, ids: Labelling | list[int]) -> bytes:
+        return b"".join(self._pieces.get(index, b" ") for index in ids)
 
 
 def ctc_beam_search(
@@ -35,31 +61,53 @@ def ctc_beam_search(
     weights: Tensor,
     lm_weight: float,
     token_bonus: float,
+    text: Tensor | None,
+    starts: Tensor,
+    count: int,
+    word_by_id: Tensor,
+    word_links: Tensor | None,
+    word_weights: Tensor,
+    word_weight: float,
+    word_bonus: float,
+    unknown_penalty: float,
+    most_gained: float,
+    known: Tensor | None,
     tokens: Tensor,
     sizes: Tensor,
     scores: Tensor,
 ) -> None:
     not_probabilities("log_prob", log_prob, lengths)
     batch, frames, columns = log_prob.shape
-    prior = _Prior(None if links is None else Tables(by_id, links, weights), lm_weight, token_bonus)
+    prior = Prior(None if links is None else Tables(by_id, links, weights), lm_weight, token_bonus)
+    word_lm = None if word_links is None else Tables(word_by_id, word_links, word_weights)
+    word_prior = Prior(word_lm, word_weight, word_bonus)
+    lexicon = None if text is None else _Words(text, starts, count, word_prior, unknown_penalty)
+
+    def added(own: list[bytes], labelling: Labelling, ended: bool) -> float:
+        return prior.score(labelling, ended) + (
+            lexicon.score(own, labelling, ended) if lexicon else 0
+        )
+
     ids = torch.arange(columns).expand_as(log_prob) if indices is None else indices
     used = [frames] * batch if lengths is None else within("lengths", lengths, 0, frames).tolist()
     clean = log_prob.double().nan_to_num(-torch.inf, 1e30, -torch.inf)
     tokens.fill_(pad_id), sizes.zero_(), scores.fill_(-torch.inf)
-    for b, count in enumerate(used):
-        rows = within("indices", ids[b, :count], 0, 2**31 - 1).tolist(), clean[b, :count].tolist()
+    for b, size in enumerate(used):
+        own = [] if lexicon is None or known is None else lexicon.own(known[b].tolist())
+        rows = within("indices", ids[b, :size], 0, 2**31 - 1).tolist(), clean[b, :size].tolist()
         row = [dict(sorted(zip(*frame, strict=True))) for frame in zip(*rows, strict=True)]
-        for n, (score, words) in enumerate(_search(row, blank, beam, prior)[:n_best]):
+        for n, (score, words) in enumerate(
+            _search(row, blank, beam, cache(partial(added, own)))[:n_best]
+        ):
             tokens[b, n, : len(words)] = torch.tensor(words)
             sizes[b, n], scores[b, n] = len(words), score
 
 
 def _search(
-    frames: list[dict[int, float]], blank: int, beam: int, prior: _Prior
+    frames: list[dict[int, float]], blank: int, beam: int, prior: Score
 ) -> list[tuple[float, Labelling]]:
     """A labelling has the score of its paths that end in a blank, and of those that do not."""
     kept: dict[Labelling, list[float]] = {(): [0.0, -np.inf]}
-    priors: dict[Labelling, tuple[float, int]] = {(): (0.0, FIRST_STATE)}
     for frame in frames:
         new: dict[Labelling, list[float]] = defaultdict(lambda: [-np.inf, -np.inf])
         for words, (by_blank, by_word) in kept.items():
@@ -70,12 +118,10 @@ def _search(
                     ways = [(words, 1, by_word), ((*words, token), 1, by_blank)]
                 for to, ending, score in ways:
                     new[to][ending] = np.logaddexp(new[to][ending], score + log_prob)
-                    if to not in priors:
-                        priors[to] = prior.after(priors[words], token)
         ranks = {
-            words: np.logaddexp.reduce(paths) + priors[words][0] for words, paths in new.items()
+            words: np.logaddexp.reduce(paths) + prior(words, False) for words, paths in new.items()
         }
         best = sorted(ranks, key=ranks.__getitem__, reverse=True)[:beam]
         kept = {words: new[words] for words in best if ranks[words] > -np.inf}
-    ended = [(np.logaddexp.reduce(kept[w]) + prior.after(priors[w], None)[0], w) for w in kept]
-    return sorted(ended, key=lambda pair: -pair[0])
+    ended = [(np.logaddexp.reduce(kept[w]) + prior(w, True), w) for w in kept]
+    return sorted((pair for pair in ended if pair[0] > -np.inf), key=lambda pair: -pair[0])

@@ -1,12 +1,14 @@
 """Reads the ARPA format, in which KenLM, SRILM and others write n-gram models."""
 
 import gzip
+import itertools
 import math
 import re
 import zlib
 from array import array
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +31,25 @@ class _Order(NamedTuple):
 
 def read(path: Path, pieces: Sequence[str]) -> Trie:
     texts = [piece.encode() for piece in pieces]
+    with _opened(path) as lines:
+        numbers, orders = _parsed(lines, set(texts))
+        return _trie(np.array([numbers.get(text, UNKNOWN) for text in texts]), orders)
+
+
+def unigrams(path: Path) -> list[str]:
+    with _opened(path) as lines:
+        rest = itertools.dropwhile(lambda line: line.strip() != b"\\1-grams:", lines)
+        section = itertools.takewhile(
+            lambda line: line[:1] != b"\\", itertools.islice(rest, 1, None)
+        )
+        return [x.decode() for line in section for x in line.split()[1:2] if x not in _SPECIAL]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Iterable[bytes]]:
     with path.open("rb") as file:
-        lines = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
-            numbers, orders = _parsed(lines, set(texts))
-            return _trie(np.array([numbers.get(text, UNKNOWN) for text in texts]), orders)
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         except (ValueError, gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"cannot read {path} as an ARPA file: {error}") from None
 

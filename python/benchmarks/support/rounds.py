@@ -73,9 +73,7 @@ def tuned_peer(model: Any, cores: int, mode: str, lines: list[str]) -> tuple[Con
         return max(speeds, key=speeds.__getitem__)
 
     tunings = [
-        peer.Tuning(workers, 1024, library, "int8")
-        for library in peers
-        for workers in {1, cores}
+        peer.Tuning(workers, 1024, library, "int8") for library in peers for workers in {1, cores}
     ]
     best = fastest(tunings, lines[:: max(8, len(lines) // 200)])
     if mode == BATCHES:

@@ -1,0 +1,51 @@
+"""The interface of fairseq's DynamicCRF, with no [B, T, K, K] tensor and no loop in Python."""
+
+import torch
+from torch import Tensor, nn
+
+from glat_fast import ops
+
+__all__ = ["DynamicCRF"]
+
+
+class DynamicCRF(nn.Module):
+    """A CRF over each position's `beam_size` best tokens. Masks are true on a row's first tokens."""
+
+    def __init__(self, num_embedding: int, low_rank: int = 32, beam_size: int = 64) -> None:
+        super().__init__()
+        self.E1, self.E2 = (nn.Embedding(num_embedding, low_rank) for _ in range(2))
+        self.vocb, self.rank, self.beam = num_embedding, low_rank, beam_size
+
+    def forward(
+        self, emissions: Tensor, targets: Tensor, masks: Tensor | None, beam: int | None = None
+    ) -> Tensor:
+        """Each row's log-likelihood. A target is always among its position's candidates."""
+        targets = targets if masks is None else targets.masked_fill(~masks.bool(), 0)
+        with torch.no_grad():
+            ids = emissions.scatter(2, targets[..., None], torch.inf).topk(self._size(beam)).indices
+        chains = emissions.gather(2, ids), ids, self.E1.weight, self.E2.weight
+        return -ops.crf_loss(
+            *chains, torch.zeros_like(targets), _lengths(ids, masks), reduction="none"
+        )
+
+    def forward_decoder(
+        self, emissions: Tensor, masks: Tensor | None = None, beam: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each position's share of the best path's score, and its tokens.
+
+        Past a row's length the share is 0, and the token is the emissions' best.
+        """
+        scores, ids = emissions.topk(self._size(beam))
+        chains = scores, ids, self.E1.weight, self.E2.weight
+        path = ops.crf_decode(*chains, _lengths(ids, masks), pad_id=-1).tokens
+        tokens = path.where(path >= 0, ids[..., 0])
+        steps = (self.E1(tokens[:, :-1]) * self.E2(tokens[:, 1:])).sum(2)
+        shares = emissions.gather(2, tokens[..., None])[..., 0] + nn.functional.pad(steps, (1, 0))
+        return shares.where(path >= 0, 0), tokens
+
+    def _size(self, beam: int | None) -> int:
+        return min(self.beam if beam is None else beam, self.vocb)
+
+
+def _lengths(ids: Tensor, masks: Tensor | None) -> Tensor:
+    return ids.new_full(ids.shape[:1], ids.shape[1]) if masks is None else masks.bool().sum(1)
