@@ -120,7 +120,7 @@ class GLAT(Network):
     def _lexicon(self, words: str, tokenizer: Tokenizer) -> Lexicon:
         """Made at its first use, which a model with a teacher may never come to."""
         if words not in self._lexicons:
-            self._lexicons[words] = Lexicon(words.split(), [*map(str.lower, tokenizer.vocabulary)])
+            self._lexicons[words] = Lexicon(words.split(), tokenizer.vocabulary)
         return self._lexicons[words]
 
     def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:

@@ -27,7 +27,8 @@ else:
     CUDA = [] if cuda_problem() else [pytest.param("cuda-cuda", marks=pytest.mark.gpu)]
 
 
-QUICK = rf"documents/|test_(formats|search|released|damaged).py|a_folder_translates|ops/.*\[{NATIVE[-1]}"
+QUICK = r"documents/|test_(formats|search|released|damaged).py|a_folder_translates"
+QUICK += rf"|ops/.*\[{NATIVE[-1]}"
 
 
 @pytest.hookimpl(tryfirst=True)

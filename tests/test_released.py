@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from glat_fast import GLAT, GLATConfig, Translator
+from glat_fast.archs.autoregressive import scoring
 
-HERE = Path(__file__).parentfrom glat_fast.archs.autoregressive import scoring
+HERE = Path(__file__).parent
 
 SHAPE = dict(vocab_size=40, width=16, feed_forward=24, heads=2, encoder_layers=2, decoder_layers=2)
 NETWORKS = {

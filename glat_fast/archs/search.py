@@ -21,7 +21,7 @@ class Fusion:
     lm_weight: float = 0.5
     token_bonus: float = 2.0
     beam: int = 1  # of the model's default search
-    words: str = ""  # that CTC's beam knows, in lower case and one to a line
+    words: str = ""  # that CTC's beam knows, one to a line
     unknown_penalty: float = 0.0
     word_bonus: float = 0.0
 

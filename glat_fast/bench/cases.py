@@ -12,13 +12,14 @@ from torch import Tensor
 
 from glat_fast import ops
 from glat_fast.bench import eager
-from glat_fast.bench.measure import Work
+from glat_fast.bench.measure import TwoPasses, Work
 from glat_fast.bench.shapes import LATTICE_OPS, Shape
 
 PAD = {"pad_id": -100}
 BLANK = {"blank": 0}
 CACHE_LINE = 64
 TOP_K, BEAM, DRAFT = 8, 10, 15
+CANDIDATES, RANK, HEADS = 64, 32, 8
 
 
 @dataclass
@@ -31,22 +32,27 @@ class Case:
     options: dict[str, int]
     traffic: int = 0  # bytes that must be read or written
     multiply_adds: int = 0  # for an op that the matrix rate bounds instead
-    gradients: int = 0  # how many of the first arguments get one
+    gradients: int = 0  # the floats among so many of the first arguments get one
     upstream: Tensor | None = None  # the gradient by a result that is not a scalar
     targets: int | None = None  # S, if it matters and `sizes` lacks it
     # From the results, those that must agree: draws and near-ties may differ.
     view: Callable[..., Any] = lambda *results: results
+    ties: bool = False  # if so, what `view` gives may differ by more than rounding
 
     def work(self, function: Callable[..., Any]) -> Work:
         if not self.gradients:
             return partial(function, *self.args, **self.options)
 
-        def forward_and_backward() -> tuple[Tensor, ...]:
-            leaves = [x.detach().requires_grad_() for x in self.args[: self.gradients]]
-            loss = function(*leaves, *self.args[self.gradients :], **self.options)
-            return loss.detach(), *torch.autograd.grad(loss, leaves, self.upstream)
+        def forward() -> Work:
+            first = [
+                x.detach().requires_grad_(x.is_floating_point())
+                for x in self.args[: self.gradients]
+            ]
+            loss = function(*first, *self.args[self.gradients :], **self.options)
+            leaves = [x for x in first if x.requires_grad]
+            return lambda: (loss.detach(), *torch.autograd.grad(loss, leaves, self.upstream))
 
-        return forward_and_backward
+        return TwoPasses(forward)
 
     @property
     def ours(self) -> Work:
@@ -166,7 +172,9 @@ class Cases:
             return ops.ctc_loss(scores, columns, lengths, sizes[:, 0], blank=0)
 
         args, options = (log_prob, ids, lengths), BLANK | PAD | {"beam": BEAM}
-        return Case("ctc_beam_search", ids.shape, args, options, _bytes(*args), view=view)
+        return Case(
+            "ctc_beam_search", ids.shape, args, options, _bytes(*args), view=view, ties=True
+        )
 
     def ctc_draft(self) -> Case:
         """After half of a row's best path, or all of it if that is short."""
@@ -177,6 +185,45 @@ class Cases:
             "ctc_draft", lattice[1].shape, args, BLANK | PAD, _bytes(*lattice),
             # A near-tie may swap two nodes, or change the last.
             view=lambda tokens, _, positions, *__: (tokens[:, 1], positions.float().sum()),
+            ties=True,
+        )  # fmt: skip
+
+    def crf_loss(self) -> Case:
+        scores, ids, left, right, lengths = self._chains()
+        targets = self._ids(self.shape.frames, ids.shape[2])
+        case = Case(
+            "crf_loss", (*ids.shape, RANK), (scores, ids, left, right, targets, lengths), {}
+        )
+        case.multiply_adds, case.gradients = 3 * ids.numel() * ids.shape[2] * RANK, 4
+        return case
+
+    def crf_decode(self) -> Case:
+        _, ids, *_ = args = self._chains()
+        sums = ids.numel() * ids.shape[2] * RANK
+        return Case(
+            "crf_decode", (*ids.shape, RANK), args, PAD, 0, sums, view=lambda _, score: score
+        )
+
+    def dag_links(self) -> Case:
+        batch, frames, _, width, _ = self.shape
+        heads = batch, frames, HEADS, max(1, width // HEADS)
+        args = (
+            self._floats(*heads),
+            self._floats(*heads),
+            self._floats(*heads[:3]),
+            self._lengths(frames),
+        )
+        case = Case("dag_links", heads, args, {}, 0, 3 * args[0].numel() * frames, 3)
+        case.upstream = self._floats(batch, frames, frames - 1).float()
+        case.view = lambda links, *grads: (links.nan_to_num(neginf=0), *grads)
+        return case
+
+    def dag_beam_search(self) -> Case:
+        log_prob, ids, lengths = self._top_tokens()
+        args, options = (log_prob, ids, self._links().float(), lengths), PAD | {"beam": BEAM}
+        return Case(
+            "dag_beam_search", ids.shape, args, options, _bytes(*args),
+            view=lambda tokens, sizes, scores: scores, ties=True,
         )  # fmt: skip
 
     def dag_loss(self) -> Case:
@@ -254,6 +301,12 @@ class Cases:
         sizes = self._rows, self.shape.width, self.shape.vocab
         targets = self.shape.targets if op in LATTICE_OPS else None
         return Case(op, sizes, args, options, 0, sums, gradients, targets=targets)
+
+    def _chains(self) -> tuple[Tensor, ...]:
+        batch, frames, _, _, vocab = self.shape
+        ids = torch.randint(vocab, (batch, frames, min(CANDIDATES, vocab)), device=self.device)
+        left, right = self._floats(2, vocab, RANK) / RANK**0.25
+        return self._floats(*ids.shape), ids, left.clone(), right.clone(), self._lengths(frames)
 
     def _graph(self, op: str) -> Case:
         batch, frames, targets, _, vocab = self.shape

@@ -7,6 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glat_fast.bench.eager_graphs import best_step, summed_step
+from glat_fast.bench.eager_graphs import crf_decode as crf_decode
+from glat_fast.bench.eager_graphs import crf_loss as crf_loss
+from glat_fast.bench.eager_graphs import dag_align as dag_align
+from glat_fast.bench.eager_graphs import dag_decode as dag_decode
+from glat_fast.bench.eager_graphs import dag_links as dag_links
+from glat_fast.bench.eager_graphs import dag_loss as dag_loss
 from glat_fast.bench.eager_trees import advance
 from glat_fast.bench.eager_trees import ctc_draft as ctc_draft
 from glat_fast.bench.eager_trees import linear_tree_accept as linear_tree_accept
@@ -15,7 +22,6 @@ from glat_fast.ops.nn import before
 # Probabilities stop at the exponential of this. Their products would otherwise be denormal numbers,
 # which are slow to multiply on a CPU.
 LOG_FLOOR = -25.0
-CLOSED = -1e30  # for a step that cannot be taken: -inf would make logsumexp's gradient NaN
 
 
 def glance_sample(pred: Tensor, target: Tensor, ratio: float, pad_id: int) -> tuple[Tensor, Tensor]:
@@ -211,89 +217,12 @@ def linear_topk(hidden: Tensor, weight: Tensor, k: int) -> tuple[Tensor, Tensor]
     return log_prob, ids
 
 
-def _square(links: Tensor) -> Tensor:
-    """[B, L, K] to [B, L, L], from vertex i to vertex j."""
-    _, vertices, steps = links.shape
-    vertex = torch.arange(vertices, device=links.device)
-    step = vertex - vertex[:, None] - 1
-    square = links.float().gather(2, step.clamp(0, steps - 1).expand(len(links), -1, -1))
-    return square.masked_fill((step < 0) | (step >= steps), CLOSED)
-
-
-def _summed_step(scores: Tensor, square: Tensor, match: Tensor) -> Tensor:
-    return (scores[:, :, None] + square).logsumexp(1) + match
-
-
-def _best_step(scores: Tensor, square: Tensor, match: Tensor) -> tuple[Tensor, Tensor]:
-    """`square` is transposed, so that the maximum runs along memory."""
-    best, origin = (scores[:, None] + square).max(2)
-    return best + match, origin
-
-
-def _first_vertex(match: Tensor) -> Tensor:
-    return F.pad(match[:, 0, :1].float(), (0, match.shape[2] - 1), value=CLOSED)
-
-
-def dag_loss(
-    match: Tensor,
-    links: Tensor,
-    input_lengths: Tensor,
-    target_lengths: Tensor,
-    step: Callable = _summed_step,
-) -> Tensor:
-    square, tables = _square(links), [_first_vertex(match)]
-    for row in match.unbind(1)[1:]:
-        tables.append(step(tables[-1], square, row))
-    rows = torch.arange(len(match), device=match.device)
-    totals = torch.stack(tables, 1)[rows, target_lengths - 1, input_lengths - 1]
-    return -(totals / target_lengths).mean()
-
-
-def dag_align(
-    match: Tensor,
-    links: Tensor,
-    input_lengths: Tensor,
-    target_lengths: Tensor,
-    step: Callable = _best_step,
-) -> tuple[Tensor, Tensor]:
-    square, tables, origins = _square(links).mT.contiguous(), [_first_vertex(match)], []
-    for row in match.unbind(1)[1:]:
-        scores, origin = step(tables[-1], square, row)
-        tables.append(scores)
-        origins.append(origin)
-    rows, vertex = torch.arange(len(match), device=match.device), input_lengths - 1
-    score = torch.stack(tables, 1)[rows, target_lengths - 1, vertex]
-    positions = torch.full_like(score[:, None].expand_as(tables[0]), -1, dtype=torch.int64)
-    for s in range(len(origins), 0, -1):
-        live = s < target_lengths
-        positions[rows, vertex] = torch.where(live, s, -1)
-        vertex = torch.where(live, origins[s - 1][rows, vertex], vertex)
-    positions[:, 0] = 0
-    return positions, score
-
-
-def dag_decode(
-    tokens: Tensor, token_scores: Tensor, links: Tensor, input_lengths: Tensor, pad_id: int
-) -> tuple[Tensor, Tensor]:
-    """Lookahead: every vertex's choice at once, and then the paths by doubling."""
-    vertices, last = tokens.shape[1], input_lengths[:, None] - 1
-    ahead = torch.where(before(input_lengths, vertices), token_scores.float(), CLOSED)
-    chosen = (_square(links) + ahead[:, None]).max(2).indices
-    jump = torch.where(before(input_lengths - 1, vertices), chosen, last)
-    path = torch.zeros_like(last)
-    while path.shape[1] < vertices:
-        path, jump = torch.cat([path, jump.gather(1, path)], 1), jump.gather(1, jump)
-    lengths = 1 + (path < last).sum(1)
-    written = tokens.gather(1, path[:, :vertices])
-    return torch.where(before(lengths, vertices), written, pad_id), lengths
-
-
 # The recursions' steps, which their functions take so that a compiled one can be put in.
 STEPS: dict[str, Callable] = {
     "edit_distance": _next_row,
     "ctc_align": _next_frame,
     "linear_ctc_align": _next_frame,
     "ctc_draft": advance,
-    "dag_loss": _summed_step,
-    "dag_align": _best_step,
+    "dag_loss": summed_step,
+    "dag_align": best_step,
 }

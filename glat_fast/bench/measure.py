@@ -22,9 +22,18 @@ FLUSH_BYTES = 256 << 20  # more than any GPU's L2 cache
 
 
 @dataclass
+class TwoPasses:
+    forward: Callable[[], Work]  # gives the backward pass
+
+    def __call__(self) -> Any:
+        return self.forward()()
+
+
+@dataclass
 class Variant:
     work: Work
     setting: Callable[[], AbstractContextManager] = nullcontext  # entered off the clock
+    prepares: bool = False  # if so, only what `work` returns is on the clock
 
     def __call__(self) -> Any:
         with self.setting():
@@ -39,13 +48,17 @@ def samples(
     Run each once beforehand, to compile its kernels.
     """
     clock = _device_seconds if device.type == "cuda" else _host_seconds
+    once = _device_seconds if device.type == "cuda" else _one_call_seconds
     taken: dict[Key, list[float]] = {name: [] for name in variants}
     rounds, end = 0, time.perf_counter() + budget
     while rounds < MIN_ROUNDS or time.perf_counter() < end:
         rounds += 1
         for name, variant in variants.items():
             with variant.setting():
-                taken[name].append(clock(variant.work))
+                if variant.prepares:
+                    taken[name].append(once(variant.work()))
+                else:
+                    taken[name].append(clock(variant.work))
     return taken
 
 
@@ -62,6 +75,12 @@ def _host_seconds(work: Work) -> float:
         work()
         calls += 1
     return taken / calls
+
+
+def _one_call_seconds(work: Work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 @cache

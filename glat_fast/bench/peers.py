@@ -9,6 +9,7 @@ import torch
 
 from glat_fast.bench import eager
 from glat_fast.bench.cases import Case, Deferred
+from glat_fast.bench.eager_graphs import dag_loss_on_probabilities
 from glat_fast.bench.measure import Work
 
 
@@ -16,9 +17,13 @@ def peers(case: Case, device: torch.device, compiled: bool) -> dict[str, Callabl
     if case.op == "ctc_beam_search":  # which stock PyTorch cannot vectorise
         installed = find_spec("flashlight") is not None
         return {"flashlight-text, 1 thread": partial(_flashlight, case)} if installed else {}
+    if case.op == "dag_beam_search":
+        return {}
     found = {"F.ctc_loss" if case.op == "ctc_loss" else "PyTorch": lambda: case.stock}
     if compiled:
         found["torch.compile"] = partial(_compiled, case)
+    if case.op == "dag_loss":
+        found["PyTorch, on probabilities"] = partial(case.work, dag_loss_on_probabilities)
     if case.op == "ctc_align" and find_spec("torchaudio"):
         found["torchaudio"] = partial(_torchaudio, case)
     if case.op == "edit_distance" and device.type == "cpu" and find_spec("rapidfuzz"):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
 from rich import box
@@ -11,13 +12,13 @@ from rich.table import Column, Table
 from glat_fast.bench.contest import Contest, Entry
 from glat_fast.bench.machine import Machine
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks `version`, `shape`, `samples` and the time of each pass
 
 
 def print_json(machine: Machine, contests: list[Contest]) -> None:
     results = [asdict(contest) for contest in contests]
-    whole = {"format_version": FORMAT_VERSION, "machine": asdict(machine), "results": results}
-    print(json.dumps(whole, indent=1))
+    whole = {"format_version": FORMAT_VERSION, "version": version("glat-fast")}
+    print(json.dumps(whole | {"machine": asdict(machine), "results": results}, indent=1))
 
 
 def print_table(machine: Machine, contests: list[Contest]) -> None:
@@ -25,7 +26,8 @@ def print_table(machine: Machine, contests: list[Contest]) -> None:
         f"{_hardware(machine)}: {machine.bytes_per_second / 1e9:.1f} GB/s, "
         f"{machine.multiply_adds_per_second / 1e9:.0f} G multiply-adds/s"
     )
-    figures = ["ms", "Spread", *["In a graph, ms"] * bool(machine.gpu), "Our speed-up", "Peak MB"]
+    figures = ["ms", "Spread", "Forward", "Backward", *["In a graph, ms"] * bool(machine.gpu)]
+    figures += "Our speed-up", "Peak MB"
     columns = (Column(name, justify="right") for name in figures)
     table = Table("Op", "Shape", "Run by", *columns, "Share of the limit", box=box.MARKDOWN)
     for contest in contests:
@@ -36,6 +38,8 @@ def print_table(machine: Machine, contests: list[Contest]) -> None:
                 cells = [
                     _ms(entry.seconds),
                     f"{entry.spread:.0%}",
+                    _ms(entry.forward_seconds),
+                    _ms(entry.backward_seconds),
                     *[_ms(entry.graph_seconds)] * bool(machine.gpu),
                     f"{speed_up:.2f}" if speed_up else "",
                     f"{(entry.peak_bytes or 0) / 1e6:.1f}",

@@ -66,12 +66,28 @@ SWEEP = [
 ]
 
 
+AXES = dict(zip("BTSDV", Shape._fields, strict=True))
+
+
+def varied(text: str, shape: Shape) -> list[Shape]:
+    """From AXIS=N,N..."""
+    axis, _, sizes = text.partition("=")
+    if axis not in AXES or not all(size.isdecimal() for size in sizes.split(",")):
+        raise UserError(f"--vary takes one of {', '.join(AXES)} with sizes, as B=1,8, not {text!r}")
+    shapes = (shape._replace(**{AXES[axis]: int(size)}) for size in sizes.split(","))
+    return [Shape.parse(",".join(map(str, each))) for each in shapes]
+
+
 def swept(op: str) -> list[Shape]:
     return [shape for shape in SWEEP if op != "linear_tree_accept" or shape.frames <= MAX_NODES]
 
 
 def training_shapes(op: str, device: torch.device) -> list[Shape]:
     """A step of each preset. `base` is cut down where it would keep a CPU busy for minutes."""
+    if op.startswith("crf"):
+        return [TINY._replace(batch=32, frames=40)]
+    if op == "dag_beam_search":
+        return [GRAPH._replace(batch=4, frames=64)]
     if op.startswith("dag"):
         return [GRAPH]
     if op == "ctc_beam_search":

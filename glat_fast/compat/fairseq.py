@@ -9,7 +9,7 @@ __all__ = ["DynamicCRF"]
 
 
 class DynamicCRF(nn.Module):
-    """A CRF over each position's `beam_size` best tokens. Masks are true on a row's first tokens."""
+    """A CRF over each position's `beam_size` best tokens. A row's real tokens come first."""
 
     def __init__(self, num_embedding: int, low_rank: int = 32, beam_size: int = 64) -> None:
         super().__init__()

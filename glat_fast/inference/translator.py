@@ -18,11 +18,12 @@ from glat_fast.inference.cuda import queue_of
 from glat_fast.inference.drafter import Drafter
 from glat_fast.inference.engine import Engine
 from glat_fast.inference.graphs import GraphRunner
+from glat_fast.inference.joining import MOST_TEXTS, Joiner
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.inference.runners import GreedyRunner, Runner
 from glat_fast.inference.windows import local_engine, translations, window_lines
 from glat_fast.model import int8
-from glat_fast.ops.backends import choose
+from glat_fast.ops.backends import choose, forced
 from glat_fast.store import pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.formats import Item
@@ -36,7 +37,8 @@ _REMEMBERED = 8  # searches and options
 
 
 class Translator:
-    """Text in, text out. Make one with `Translator.load`. Several threads may share it.
+    """Text in, text out. Make one with `Translator.load`. Several threads may share it,
+    and their small calls then join in batches.
 
     The interface is `load`, `translate`, `hypotheses` and `tokens_per_pass`. It can be pickled.
     """
@@ -51,6 +53,7 @@ class Translator:
         self.model, self.teacher, model.tokenizer = model, teacher, tokenizer
         self._precision, self._latest = precision, threading.local()
         self._spec: ModelSpec | None = None
+        self._joiner = Joiner()
         self._tags: tuple[str, ...] = ()  # of which each line must begin with one
         drafter = None if teacher is None else Drafter(model, teacher)
         self._runner_for = lru_cache(_REMEMBERED)(partial(_runner, drafter))
@@ -113,7 +116,8 @@ class Translator:
     @property
     def tokens_per_pass(self) -> float | None:
         """Of this thread's last call: its output tokens, ends included, over the passes of an
-        autoregressive decoder, counted for each sentence. None if there were no such passes.
+        autoregressive decoder, counted for each sentence, and with any calls that it was joined
+        to. None if there were no such passes.
         """
         return getattr(self._latest, "tokens_per_pass", None)
 
@@ -212,8 +216,10 @@ class Translator:
             self.engine(search, batch_tokens, options),
         )
         most, tally = window_lines(self.model.embedding.device.type), Tally()
-        translated: list[Any] = []
-        for batch, done in translations([local_engine(engine)], items, most):
+        advance, translated = local_engine(engine), list[Any]()
+        if isinstance(sentences, list | tuple) and len(sentences) <= MOST_TEXTS and not forced():
+            advance = partial(self._joiner.advance, (search, batch_tokens, options), engine)
+        for batch, done in translations([advance], items, most):
             for index in sorted(done.notes) if warns else ():
                 tally.add(batch.window.numbers[index], done.notes[index])
             translated += done.texts if batch.plain else _with_kept(batch.items, done.texts, search)

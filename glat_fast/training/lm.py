@@ -33,7 +33,8 @@ MAX_TOKENS = 50_000_000  # bounds the memory that counting takes
 MAX_VALID_LINES, BATCH_LINES = 1000, 32
 # The first strides of each weight's search. The last two are a lexicon's.
 STRIDES = {"lm_weight": 0.2, "token_bonus": 1.0, "unknown_penalty": 2.0, "word_bonus": 1.0}
-UNKNOWN_PENALTY, MAX_WORDS = 4.0, 300_000
+UNKNOWN_PENALTY, MAX_WORDS = 8.0, 200_000
+LEAST_SHARES = {1: 1e-5, 2: 2e-5, 3: 5e-6, 4: 1.5e-6}  # of the text, by a word's length
 _WORD = regex.compile(r"\p{L}+")
 
 
@@ -72,15 +73,23 @@ def estimated(
             log.warning("the language model reads only the first %d lines", len(rows))
             break
         encoded = parts.tokenizer.encode_targets(chunk, torch.get_num_threads())
-        words.update(_WORD.findall("\n".join(chunk).lower()))
+        words.update(_WORD.findall("\n".join(chunk)))
         new = [np.array(ids, np.int32) for ids in encoded if ids]
         rows, tokens = rows + new, tokens + sum(map(len, new))
     if not rows:
         raise UserError("there is no text to estimate a language model from")
     lm = ops.NGramLM.estimate(rows, order, max_ngrams=max_ngrams)
     log.info("the language model has %d n-grams, from %d tokens", len(lm), tokens)
-    known = "\n".join(sorted(word for word, _ in words.most_common(MAX_WORDS)))
-    return _untuned(parts, ngrams.rounded(lm) if parts.compact else lm, known)
+    return _untuned(parts, ngrams.rounded(lm) if parts.compact else lm, known_words(words))
+
+
+def known_words(counts: Counter[str]) -> str:
+    """Any may begin a sentence. A short one must be common: most are scraps of other languages."""
+    total = counts.total()
+    words = (
+        x for x, n in counts.most_common(MAX_WORDS) if n >= LEAST_SHARES.get(len(x), 0) * total
+    )
+    return "\n".join(sorted({form for x in words for form in (x, x[0].upper() + x[1:])}))
 
 
 def _untuned(parts: StoredModel, lm: ops.NGramLM, words: str = "") -> Fusion:

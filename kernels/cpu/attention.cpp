@@ -221,7 +221,7 @@ class Head {
       if (const Ints behind = last - anchors; !lane_bits(behind >= kLanes)) {
         for (int64_t k = 0; k < keys_ + kLanes; ++k) run[k] = bias(k - last);
         for (int64_t k = 0; k < keys_; ++k) {
-          store(scores[k] + i, load(scores[k] + i) + __builtin_shuffle(load(run + k), behind));
+          store(scores[k] + i, load(scores[k] + i) + shuffle(load(run + k), behind));
         }
         continue;
       }

@@ -105,7 +105,7 @@ class Row {
       next = second;
       float* row = grad + t * columns;
       row[0] += lane_sum(slope * (before + last) * apart);
-      const Floats both = as_first + __builtin_shuffle(as_second, Floats{}, left);
+      const Floats both = as_first + shuffle(as_second, Floats{}, left);
       store(row + s + 1, load(row + s + 1, n) + both, n);
       if (s + kLanes < length_) row[s + 1 + kLanes] += as_second[kLanes - 1];
     }

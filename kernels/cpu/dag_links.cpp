@@ -68,8 +68,8 @@ void links_row(const DagLinks& a, int64_t b, float* scratch) {
     const Head head(d, b, h, scratch);
     for (int64_t start = 0; start < head.size; start += kBand) {
       head.each_vertex(start, [&](int64_t i, float* scores, int64_t count) {
-        if (count == 0) return;
         const float top = row_max(scores, count);
+        if (top == -kInf) return;
         Floats sums{};
         each_vector(count, [&](int64_t k, int n) {
           const Floats weight = exp(load(scores + k, n, -kInf) - top);

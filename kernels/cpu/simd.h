@@ -7,9 +7,11 @@
 #include <cstdint>
 
 #ifdef __AVX2__
+#ifndef __clang__
 // GCC 12 warns about the deliberately undefined operands in its own intrinsics.
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
 #include <immintrin.h>
 #endif
 
@@ -103,9 +105,33 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// Each lane takes the one at its place among a's and then b's.
+template <class V>
+inline V shuffle(V a, V b, Ints places) {
+#ifdef __clang__
+  V picked;
+#pragma unroll
+  for (int i = 0; i < kLanes; ++i) {
+    const int at = places[i] & (kLanes - 1);
+    picked[i] = places[i] & kLanes ? b[at] : a[at];
+  }
+  return picked;
+#else
+  return __builtin_shuffle(a, b, places);
+#endif
+}
+template <class V>
+inline V shuffle(V v, Ints places) {
+#ifdef __clang__
+  return shuffle(v, v, places);
+#else
+  return __builtin_shuffle(v, places);
+#endif
+}
+
 template <int kStep = kLanes / 2, class V, class Combine>
 inline auto reduce(V v, Combine combine) {
-  v = combine(v, __builtin_shuffle(v, kLane ^ kStep));
+  v = combine(v, shuffle(v, kLane ^ kStep));
   if constexpr (kStep == 1) {
     return +v[0];
   } else {
@@ -178,8 +204,8 @@ inline void transpose(Floats (&rows)[kLanes]) {
     Floats next[kLanes];
 #pragma GCC unroll 8
     for (int i = 0; i < kLanes / 2; ++i) {
-      next[2 * i] = __builtin_shuffle(rows[i], rows[i + kLanes / 2], low);
-      next[2 * i + 1] = __builtin_shuffle(rows[i], rows[i + kLanes / 2], high);
+      next[2 * i] = shuffle(rows[i], rows[i + kLanes / 2], low);
+      next[2 * i + 1] = shuffle(rows[i], rows[i + kLanes / 2], high);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = next[i];

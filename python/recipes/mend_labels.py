@@ -1,6 +1,6 @@
 """Mends t5-small's translations for a student, and drops those that are cut short or that loop.
 
-    python python/recipes/mend_labels.py made-up.en made-up.de text/made-up
+    python python/recipes/mend_labels.py news.en news.de text/news
 
 It has no piece for Ä or Ö, and leaves them out. They become Ae and Oe.
 """
@@ -27,6 +27,8 @@ LENGTHS = 0.8, 1.7  # of a translation in characters, over its source's
 def mended(pair: Pair) -> Pair | None:
     source, target = pair
     if len(source) > 40 and not LENGTHS[0] < len(target) / len(source) < LENGTHS[1]:
+        return None
+    if " " not in source and not 0 < len(target.split()) < 3:
         return None
     return source, _LOST.sub(lambda lost: ("Ae" if lost[1] else "Oe") + lost[0], target)
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -28,7 +29,7 @@ def test_every_op_agrees_with_its_peers(glat, precision):
     for result in report["results"]:
         entries = result["entries"]
         assert [entry["name"] for entry in entries if entry["ours"]] == ["native", "reference"]
-        assert len(entries) > 2 or result["op"] == "ctc_beam_search"
+        assert len(entries) > 2 or result["op"].endswith("beam_search")
         assert [entry for entry in entries if entry["error"] or not entry["seconds"]] == []
 
 
@@ -97,6 +98,9 @@ def wrong_gradient(match, links, *rest):
 def spoils_its_input(match, *rest):
     return right(match.detach().zero_() + 0 * match, *rest)
 
+def slightly_off(*args):
+    return right(*args) * 1.008
+
 def raises(*args):
     raise MemoryError("no room")
 """
@@ -112,3 +116,30 @@ def test_a_contender_is_timed_only_if_it_is_right(glat, tmp_path, monkeypatch, n
     assert all(other["seconds"] for other in others) and entry["name"] == f"my_kernels:{name}"
     assert (entry["seconds"] is not None) == (name == "right")
     assert entry["wrong"] == (name in ("wrong_gradient", "spoils_its_input"))
+
+
+def test_several_contenders_and_what_is_wrong_with_each(glat, tmp_path, monkeypatch):
+    (tmp_path / "my_kernels.py").write_text(KERNELS)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = [f"--contender=my_kernels:{x}" for x in ("slightly_off", "wrong_gradient", "right")]
+    run = "bench", "dag_loss", *QUICK, "--json", "--precision", "fp32", *names
+    *_, off, wrong, right = json.loads(glat(*run, status=1).out)["results"][0]["entries"]
+    assert "the result is off by 0.80%" in off["error"] and "gradient of match" in wrong["error"]
+    assert right["forward_seconds"] and right["backward_seconds"] and len(right["samples"]) >= 5
+
+
+def test_one_axis_varies(glat):
+    report = json.loads(glat("bench", "ctc_collapse", *QUICK, "--json", "--vary", "B=1,9").out)
+    assert [one["shape"] for one in report["results"]] == [[1, 12, 5, 16, 40], [9, 12, 5, 16, 40]]
+    assert report["version"] and "--vary takes" in glat.refused("bench", "--vary", "Q=1")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_slowdown_beyond_the_noise_fails(glat, monkeypatch, version):
+    old = Path(__file__).parents[1] / f"stored/bench/v{version}.json"
+    run = "bench", "ctc_collapse", *QUICK, "--device", "cpu", "--compare", old
+    entry = json.loads(old.read_text())["results"][0]["entries"][0]
+    for factor, status in ((1.05, 0), (1.2 + entry["spread"], 1)):
+        monkeypatch.setattr(measure, "_host_seconds", lambda _, x=factor: x * entry["seconds"])
+        assert ("beyond the noise" in glat(*run, status=status).err) == status
+    assert "no result for these" in glat("bench", "glance", *run[2:], status=1).err

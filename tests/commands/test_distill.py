@@ -44,7 +44,7 @@ def t5(tmp_path_factory):
 
     def greedy(prefix, line):
         batch = tokenizer(f"{prefix} {line}", return_tensors="pt")
-        ids = model.generate(**batch, max_new_tokens=3 * len(line.split()) + 10)[0]
+        ids = model.generate(**batch, max_new_tokens=3 * len(line.split()) + 24)[0]
         return tokenizer.decode(ids, skip_special_tokens=True) if line else ""
 
     return folder, greedy

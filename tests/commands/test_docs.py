@@ -50,7 +50,7 @@ def files(tmp_path, monkeypatch, both):
     for stem in ("train", "valid", "test", "web", "more", "big", "news", "newstest2013"):
         toy.write(Path(f"{stem}.en"), english), toy.write(Path(f"{stem}.de"), german)
     texts = {"english.txt": english, "german.txt": german, "test2.de": german, "notes.md": english}
-    texts |= dict.fromkeys(["manuals.tsv", "valid.tsv"], [*map("{}\t{}".format, english, german)])
+    texts |= {f"{x}.tsv": map("{}\t{}".format, english, german) for x in ("manuals", "valid")}
     texts |= {
         "posts.csv": ["title,body", "one,two"],
         "posts.jsonl": [json.dumps({"post": {"body": "one"}})],

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from harness import python
 
 from glat_fast import GLAT, Translator
 from glat_fast.inference.codec import split_line
+from glat_fast.inference.engine import Engine
 from glat_fast.text.tokenizer import Tokenizer
 
 
@@ -150,3 +152,24 @@ def test_a_sentence_is_translated_once_in_a_window(model, monkeypatch):
     translator, lines = Translator.load(model, "cpu"), ["one two", "six five", "one two\tsix five"]
     assert translator.translate(lines * 200)[-1] == "eins zwei\tsechs fünf" and rows == [2]
     assert translator.hypotheses(lines * 2, 2) == translator.hypotheses(lines, 2) * 2
+
+
+def test_calls_from_many_threads_join_and_keep_their_own_errors(model, monkeypatch):
+    translator, (english, _) = Translator.load(model, "cpu"), toy.pairs(12, seed=5)
+    wanted, start, sizes = translator.translate(english), Engine._start, []
+
+    def held(self, window):
+        while not sizes and len(translator._joiner._waiting) < len(english) - 1:
+            time.sleep(0.001)
+        sizes.append(len(window.texts))
+        if "bad" in window.texts:
+            raise ValueError("bad")
+        return start(self, window)
+
+    monkeypatch.setattr(Engine, "_start", held)
+    with ThreadPoolExecutor(len(english)) as pool:
+        assert [x for (x,) in pool.map(translator.translate, zip(english))] == wanted
+        assert sizes == [1, 11]
+        sizes.clear()
+        *calls, bad = [pool.submit(translator.translate, [x]) for x in [*english[1:], "bad"]]
+    assert [call.result()[0] for call in calls] == wanted[1:] and str(bad.exception()) == "bad"

@@ -21,7 +21,7 @@ def test_links_mix_each_heads_softmax(run, vertices, depth, reach):
     )
     (queries, keys, gates, bias), lengths = (truth := doubles(*floats)), [vertices, vertices // 2]
     wanted = torch.full((2, vertices, vertices - 1), -torch.inf, dtype=torch.float64)
-    for b, i in ((b, i) for b in range(2) for i in range(lengths[b] - 1)):
+    for b, i in ((row, n) for row in range(2) for n in range(lengths[row] - 1)):
         scores = (queries[b, i] * keys[b, i + 1 : lengths[b]]).sum(2).T / depth**0.5
         steps = torch.arange(scores.shape[1]).clamp(max=reach - 1)
         chances = (scores + (bias[:, steps] if reach else bias.sum())).softmax(1)
@@ -34,6 +34,12 @@ def test_links_mix_each_heads_softmax(run, vertices, depth, reach):
         torch.autograd.grad(wanted, truth, upstream),
         slack=3,
     )
+
+
+def test_a_head_with_no_open_step_adds_nothing(each):
+    heads, bias = torch.zeros(1, 3, 1, 4), torch.tensor([[-torch.inf, 0]])
+    links = each.dag_links(heads, heads, heads[..., 0], ids([3]), step_bias=bias)
+    assert_near(links.exp(), [[[0, 1], [0, 0], [0, 0]]])
 
 
 def lattice(vertices, k):

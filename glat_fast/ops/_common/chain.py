@@ -22,7 +22,7 @@ class Chains(NamedTuple):
     lengths: Tensor
 
     def masked(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Which positions are real; their scores and ids, with 0 elsewhere; and the steps into them."""
+        """The real positions; their scores and ids, with 0 elsewhere; and the steps into them."""
         real = before(
             check.within("lengths", self.lengths, 0, self.ids.shape[1]), self.ids.shape[1]
         )

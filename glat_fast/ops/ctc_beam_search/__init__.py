@@ -32,7 +32,9 @@ def ctc_beam_search(
 
     With a `lexicon`, each word gains `word_bonus`, and `word_weight` times its log-probability
     under any model over words. One that is neither listed, nor spelt by its row of the ids `known`
-    [B, S], loses `unknown_penalty`. It runs on the CPU's threads, so it waits for a GPU that holds its inputs.
+    [B, S], loses `unknown_penalty`.
+
+    It runs on the CPU's threads, so it waits for a GPU that holds its inputs.
 
     Returns:
         tokens [B, N, T], lengths [B, N] and scores [B, N], best first. A score is the log of the

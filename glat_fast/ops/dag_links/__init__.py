@@ -79,6 +79,6 @@ def _heads_backward(
     queries: Tensor, keys: Tensor, gates: Tensor, bias: Tensor, lengths: Tensor, scale: float,
     totals: Tensor, by_chances: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
-    """The last is the gradient by each vertex's scores of the steps that have a bias of their own."""
+    """The last is the gradient by the score of each step that has a bias of its own."""
     by_steps = gates.new_zeros(*gates.shape[:2], bias.numel())
     return torch.zeros_like(queries), torch.zeros_like(keys), torch.zeros_like(gates), by_steps

@@ -70,7 +70,7 @@ def _total_kernel(
         new_top = tl.maximum(top, tl.max(scores, 1))
         total = total * tl.exp(top - new_top) + tl.sum(tl.exp(scores - new_top[:, None]), 1)
         top = new_top
-    totals = tl.where(i < size - 1, top + tl.log(total), 0.0)
+    totals = tl.where((i < size - 1) & (total != 0), top + tl.log(total), 0.0)
     tl.store(totals_ptr + first + i * heads, totals, mask=i < vertices)
 
 
