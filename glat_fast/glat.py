@@ -52,9 +52,9 @@ class GLAT(Network):
         return cls.of(loading.read(path, needs_tokenizer=False, with_teacher=False))
 
     @classmethod
-    def of(cls, stored: StoredModel) -> "GLAT":
+    def of(cls, stored: StoredModel, whole: bool = True) -> "GLAT":
         """It takes the weights without a copy."""
-        model = stored.network(cls).eval()
+        model = stored.network(cls, whole).eval()
         model.tokenizer, model.fusion = stored.tokenizer, stored.fusion
         return model
 

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from glat_fast import Translator
+from glat_fast.store import folder
 from glat_fast.store.folder import BUNDLED
 
 # After each sentence, a pattern for every content word, in any of its usual German forms.
@@ -56,3 +58,20 @@ def test_a_tolerance_gives_a_line_the_same_text_in_any_batch():
 def test_it_is_small_enough_to_ship():
     sizes = [path.stat().st_size for path in BUNDLED.iterdir()]
     assert max(sizes) < 45e6 and sum(sizes) < 85e6
+
+
+def test_the_cached_model_is_the_model_and_a_bad_cache_is_no_harm(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def outputs(translator):
+        lines = ["The trade organisation postponed its decision."]
+        return [translator.hypotheses(lines, one_pass=x) for x in (False, True)]
+
+    wanted = outputs(Translator.of(folder.read(folder.BUNDLED), torch.device("cpu"), "int8"))
+    assert outputs(Translator.load(device="cpu", precision="int8")) == wanted
+    (cached,) = (tmp_path / "glat-fast").iterdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "read", None)
+        assert outputs(Translator.load(device="cpu", precision="int8")) == wanted
+    cached.write_bytes(b"cut")
+    assert outputs(Translator.load(device="cpu", precision="int8")) == wanted

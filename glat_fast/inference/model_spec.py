@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.store import loading, pairing, tensors
+from glat_fast.store import folder, loading, pairing, tensors
 from glat_fast.store.pretrained.files import KINDS
 from glat_fast.store.stored_model import StoredModel
 
@@ -38,6 +38,12 @@ class ModelSpec:
     def needs_tags(self) -> bool:
         """A published model that has tags was never trained without one."""
         return self.untagged or (self.prefix is None and loading.own_folder(self.name) is None)
+
+    @property
+    def is_bundled(self) -> bool:
+        """As it comes: with its own drafter and shortlist."""
+        own = self.shortlist and self.drafter is None and not self.carried
+        return own and loading.own_folder(self.name) == folder.BUNDLED
 
     def pinned(self) -> "ModelSpec":
         """A folder is known by its whole path from now on."""
@@ -81,6 +87,6 @@ class ModelSpec:
         return loading.read(self.name, self.prefix, with_teacher=self.with_teacher)
 
 
-def _stamp(folder: Path) -> tuple[tuple[int, int], ...]:
-    files = sorted(path for path in folder.glob("*") if path.suffix in KINDS)
+def _stamp(where: Path) -> tuple[tuple[int, int], ...]:
+    files = sorted(path for path in where.glob("*") if path.suffix in KINDS)
     return tuple((path.stat().st_size, path.stat().st_mtime_ns) for path in files)

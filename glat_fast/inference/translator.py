@@ -11,7 +11,7 @@ import torch
 from glat_fast.archs.search import Search
 from glat_fast.glat import GLAT, Reranker
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
-from glat_fast.inference import columns
+from glat_fast.inference import columns, prepared
 from glat_fast.inference.answers import Hypothesis
 from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.cuda import queue_of
@@ -256,8 +256,13 @@ class Translator:
 
 def built(spec: ModelSpec, kind: type[Translator] = Translator) -> Translator:
     device = resolve_device(spec.device)
-    resolve_precision(spec.precision, device, translating=True)  # refused before any download
-    translator = kind.of(spec.read(), device, spec.precision, spec.shortlist)
+    precision = resolve_precision(spec.precision, device, translating=True)  # before any download
+    if precision == "int8" and spec.is_bundled and choose(device) == "native":
+        model, teacher = prepared.bundled(spec.prefix, spec.with_teacher)
+        assert model.tokenizer is not None
+        translator = kind(model, model.tokenizer, precision, teacher)
+    else:
+        translator = kind.of(spec.read(), device, spec.precision, spec.shortlist)
     translator._spec = spec
     if spec.needs_tags and (tokenizer := (translator.teacher or translator.model).tokenizer):
         translator._tags = tuple(tokenizer.tags)

@@ -1,6 +1,7 @@
 """Swaps a trained network's products for int8 ones. The network still decides what runs when."""
 
 import threading
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -12,31 +13,52 @@ from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
 from glat_fast.ops.nn import int8
 from glat_fast.ops.nn.gather import scaled
-from glat_fast.ops.nn.int8.layout import Shortlist
+from glat_fast.ops.nn.int8.layout import Packed, Shortlist, Words
 from glat_fast.ops.nn.int8.packing import pack, pack_words
 from glat_fast.ops.nn.launch_graph import activations
 
 
+class Packs:
+    """A network's packed weights, in the order of their making. Those given are not made again."""
+
+    def __init__(self, given: Iterable[Any] = ()) -> None:
+        self._given, self.made = iter(given), list[Any]()
+        self.shared = _Buffer()
+
+    def linear(self, weight: Tensor, bias: Tensor | None) -> Packed:
+        return Packed(*self._next(lambda: pack(weight, bias)))
+
+    def words(self, exact: Vocabulary, embedding: Tensor, gain: Tensor | None) -> Words:
+        def make() -> Words:
+            words = exact.with_blank(exact.projection(embedding, searching=True))
+            return pack_words(*words.rows(slice(exact.size)), gain)
+
+        return Words(*self._next(make))
+
+    def _next(self, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+        self.made.append(tuple(next(self._given, None) or make()))
+        return self.made[-1]
+
+
 @torch.no_grad()
-def quantise(model: Network) -> None:
+def quantise(model: Network, packs: Packs | None = None) -> None:
     """In place, for a model on the CPU in fp32. Afterwards it can only translate.
 
     An encoder that it shares with another model may be in int8 already.
     """
-    decoder, shared = model.decoder, _Buffer()
+    decoder, packs = model.decoder, packs or Packs()
     # T5's last norm has a few gains that dwarf the rest.
     gain = decoder.get_parameter(f"feed.{len(decoder.feed) - 1}.norm.gain")
-    words = _Vocabulary(
-        model.vocabulary, model.embedding, gain if model.config.form.norm == "rms" else None
-    )
+    balanced = gain if model.config.form.norm == "rms" else None
+    words = _Vocabulary(model.vocabulary, packs.words(model.vocabulary, model.embedding, balanced))
     if isinstance(model.encoder.feed[0], FeedForward):
-        _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, shared)
-    _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, shared)
+        _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, packs)
+    _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, packs)
     for index, (cross, memory) in enumerate(zip(decoder.cross, decoder.recall, strict=True)):
-        _swap_attention(cross, shared)
-        decoder.recall[index] = _Projection(memory, _Buffer())
+        _swap_attention(cross, packs)
+        decoder.recall[index] = _Projection(memory, packs, _Buffer())
     if model.config.copy == "projected":
-        model.copier.add_module("project", _Projection(model.copier.project, shared))
+        model.copier.add_module("project", _Projection(model.copier.project, packs, packs.shared))
     model.add_module("vocabulary", words)
     model.quantised = True
 
@@ -45,7 +67,7 @@ def quantise(model: Network) -> None:
 def quantise_frozen(model: Network, layers: int, dtype: torch.dtype) -> None:
     """Only the encoder's first `layers`, which need no gradient. The rest will run in `dtype`."""
     encoder = model.encoder
-    _swap_blocks(encoder.attend, encoder.feed, layers, _Buffer())
+    _swap_blocks(encoder.attend, encoder.feed, layers, Packs())
     if dtype != torch.float32:
         encoder.norm.register_forward_hook(lambda _, __, pair: (pair[0], pair[1].float()))
         last = encoder.feed[layers - 1]
@@ -64,24 +86,24 @@ class _Buffer(threading.local):
         return self._floats.as_strided((rows, width), (width, 1))
 
 
-def _swap_blocks(attend: nn.ModuleList, feed: nn.ModuleList, layers: int, shared: _Buffer) -> None:
+def _swap_blocks(attend: nn.ModuleList, feed: nn.ModuleList, layers: int, packs: Packs) -> None:
     for index in range(layers):
-        _swap_attention(attend[index], shared)
-        feed[index] = _FeedForward(feed[index])
+        _swap_attention(attend[index], packs)
+        feed[index] = _FeedForward(feed[index], packs)
 
 
-def _swap_attention(block: Any, shared: _Buffer) -> None:
+def _swap_attention(block: Any, packs: Packs) -> None:
     """Attention has read one projection before the next is made, so all can share a buffer."""
     assert isinstance(block, Attention)
-    block.add_module("project", _Projection(block.project, shared))
-    block.add_module("norm", _Branch(None, block.out, block.norm))
+    block.add_module("project", _Projection(block.project, packs, packs.shared))
+    block.add_module("norm", _Branch(None, block.out, block.norm, packs))
     block.add_module("out", nn.Identity())
 
 
 class _Projection(nn.Module):
-    def __init__(self, linear: Any, buffer: _Buffer) -> None:
+    def __init__(self, linear: Any, packs: Packs, buffer: _Buffer) -> None:
         super().__init__()
-        self.packed, self.buffer = pack(linear.weight, linear.bias), buffer
+        self.packed, self.buffer = packs.linear(linear.weight, linear.bias), buffer
 
     def forward(self, x: Tensor) -> Tensor:
         return int8.linear(x, self.packed, self.buffer.take(x.shape[0], self.packed.outputs))
@@ -90,10 +112,13 @@ class _Projection(nn.Module):
 class _Branch(nn.Module):
     """An AddNorm, with the products before it."""
 
-    def __init__(self, first: nn.Linear | None, last: nn.Linear, norm: AddNorm) -> None:
+    def __init__(
+        self, first: nn.Linear | None, last: nn.Linear, norm: AddNorm, packs: Packs
+    ) -> None:
         super().__init__()
-        self.first = None if first is None else pack(first.weight, first.bias)
-        self.last, self.norm = pack(last.weight, norm.bias), torch.stack([norm.gain, norm.shift])
+        self.first = None if first is None else packs.linear(first.weight, first.bias)
+        self.last = packs.linear(last.weight, norm.bias)
+        self.norm = torch.stack([norm.gain, norm.shift])
         self.norm_after = norm.form.norm_after
         self.form: dict[str, Any] = {"centred": norm.centred, "epsilon": norm.form.epsilon}
         if first is not None:
@@ -106,22 +131,21 @@ class _Branch(nn.Module):
 
 
 class _FeedForward(nn.Module):
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: Any, packs: Packs) -> None:
         super().__init__()
         assert isinstance(block, FeedForward)
-        self.branch = _Branch(block.up, block.down, block.norm)
+        self.branch = _Branch(block.up, block.down, block.norm, packs)
 
     def forward(self, stream: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.branch.forward(x, stream)
 
 
 class _Vocabulary(nn.Module):
-    def __init__(self, exact: Vocabulary, embedding: Tensor, gain: Tensor | None) -> None:
+    def __init__(self, exact: Vocabulary, words: Words) -> None:
         super().__init__()
         self.exact, self.size, self.bans = exact, exact.size, exact.bans
         self.projection, self.blank = exact.projection, exact.blank
-        words = exact.with_blank(exact.projection(embedding, searching=True))
-        self.words = pack_words(*words.rows(slice(exact.size)), gain)
+        self.words = words
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         return int8.argmax(hidden, self.words, self._shortlist(rows, source))

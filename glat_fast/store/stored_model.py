@@ -32,11 +32,14 @@ class StoredModel:
         """To be stored in int8, and with the weights that it will then have."""
         return replace(self, weights=tensors.expand(tensors.compact(self.weights)), compact=True)
 
-    def network(self, kind: type[_Network]) -> _Network:
-        """It takes these weights, without a copy. Raises RuntimeError if they do not fit."""
+    def network(self, kind: type[_Network], whole: bool = True) -> _Network:
+        """It takes these weights, without a copy. Raises RuntimeError if they do not fit.
+
+        Unless they are `whole`, those that it lacks are left undefined.
+        """
         with _Uninitialised():
             model = kind(self.config)
-        model.load_state_dict(self.weights, assign=True)
+        model.load_state_dict(self.weights, whole, assign=True)
         return model
 
     def check(self, origin: object) -> "StoredModel":

@@ -57,6 +57,7 @@ class Conventions:
         self._variants = [self._locale, *[babel.Locale("en", "GB")] * (language == "en")]
         self.decimal = numbers.get_decimal_symbol(self._locale)
         self.group = numbers.get_group_symbol(self._locale)
+        self._counts = {self._locale.plural_form(n): n for n in _PLURALS}.values()
         self.spelt = lru_cache(1024)(self._spelt)
 
     @cached_property
@@ -76,7 +77,7 @@ class Conventions:
             for name in self._unit_names(unit, "long"):
                 names[name.lower()] |= {unit, _INCLUDES.get(unit, unit)}
         for code in CURRENCIES:
-            for count in _PLURALS:
+            for count in self._counts:
                 names[self._currency_word(code, count).lower()].add(code)
                 names[numbers.get_currency_name(code, count, self._locale).lower()].add(code)
         return {name: frozenset(meanings) for name, meanings in names.items() if name}
@@ -147,7 +148,7 @@ class Conventions:
         return {
             _without_number(units.format_unit(count, unit, length, locale=locale))
             for locale in self._variants
-            for count in _PLURALS
+            for count in self._counts
         }
 
     def _currency_word(self, code: str, count: int) -> str:

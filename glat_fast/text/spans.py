@@ -6,6 +6,7 @@ character, and none backtracks far.
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import regex
 
@@ -59,12 +60,7 @@ _PATTERNS = {
 }
 _ESCAPED_BREAK = r"(?:\\[nrt])++"  # as in a string of source code; a Windows path is found first
 _PLAIN_WORDS = r"""(?<![^ ])(?:[A-Za-z,'"’]{1,99}+[.:]?(?: |$))++"""
-_FIND = regex.compile(
-    f"{_PLAIN_WORDS}|"  # stepped over at once: no span begins in one
-    + "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
-    + f"|(?P<BREAK>{_ESCAPED_BREAK})"
-)
-# Every match of _FIND holds one of these or a long run, and a plain sentence neither.
+# Every span of those kinds holds one of these or a long run, and a plain sentence neither.
 _SUSPECT = re.compile(
     r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]"""
     r"""|:(?<=(?i:mailto):)|:[A-Za-z]|\d[-.]\d++[-.]\d|\d[,;]? -?\d"""
@@ -86,7 +82,7 @@ def find(
     if "-->" in text:
         spans += [Span(*match.span(), Kind.BREAK) for match in _TIMING.finditer(text)]
     if _SUSPECT.search(text) or _LONG_RUN.match(text):
-        found = (match for match in _FIND.finditer(text) if match.lastgroup)
+        found = (match for match in _finder().finditer(text) if match.lastgroup)
         spans += [Span(match.start(), match.end(), Kind[match.lastgroup]) for match in found]
         spans += _markup(text, alphabet, kind)
     spans = merged(spans)
@@ -98,6 +94,16 @@ def find(
                 spans += _unspelt(text, start, start + len(chunk), alphabet)
             start += len(chunk)
     return merged(spans)
+
+
+@cache
+def _finder() -> "regex.Pattern[str]":
+    """Compiled at the first line that needs it."""
+    return regex.compile(
+        f"{_PLAIN_WORDS}|"  # stepped over at once: no span begins in one
+        + "|".join(f"(?P<{kind.name}>{'|'.join(patterns)})" for kind, patterns in _PATTERNS.items())
+        + f"|(?P<BREAK>{_ESCAPED_BREAK})"
+    )
 
 
 def _markup(text: str, alphabet: Alphabet, kind: str) -> list[Span]:

@@ -63,6 +63,7 @@ def files(tmp_path, monkeypatch, both):
     for name in ("default", "google-t5/t5-small", "google-t5/t5-base"):
         shutil.copytree(both, name)
     monkeypatch.setattr("glat_fast.store.folder.BUNDLED", both)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("glat_fast.bench.machine.BUDGET", 0)
     monkeypatch.setattr("sys.path", [*sys.path])
 

@@ -27,7 +27,6 @@ from glat_fast.inference.translator import Translator, built
 from glat_fast.inference.windows import Batch, translations, window_lines
 from glat_fast.progress import console, progress
 from glat_fast.store import folder, loading
-from glat_fast.text import scoring
 from glat_fast.text.formats import Source
 from glat_fast.text.formats.record import Answer, scored_line
 from glat_fast.text.notes import Tally
@@ -93,6 +92,8 @@ class Job:
         tokenize: str | None,
     ) -> dict[str, Any]:
         """Any `output` is opened as `run` would, and before the work."""
+        from glat_fast.text import scoring  # which `translate` need not wait for
+
         translator, search = self.translator(device), self.search
         translator.settled(search)  # refused before a reranker is loaded
         if search.reranker is not None:

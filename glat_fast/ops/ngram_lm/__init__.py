@@ -1,4 +1,3 @@
-import copy
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -26,6 +25,13 @@ class NGramLM:
             *map(torch.from_numpy, (trie.by_id.astype("i4"), trie.links(), weights))
         )
         self._copies: dict[torch.device, Tables] = {}
+
+    @classmethod
+    def of(cls, tables: Tables) -> "NGramLM":
+        """From another's own tables, which are not checked again."""
+        lm = cls.__new__(cls)
+        lm.tables, lm._copies = tables, {}
+        return lm
 
     @classmethod
     def from_arpa(cls, path: str | os.PathLike[str], pieces: Sequence[str]) -> "NGramLM":
@@ -58,11 +64,10 @@ class NGramLM:
 
     def renumbered(self, new_ids: torch.Tensor) -> "NGramLM":
         """The same model, in which id i has become `new_ids[i]`."""
-        other, old = copy.copy(self), self.tables.by_id[: len(new_ids)]
+        old = self.tables.by_id[: len(new_ids)]
         by_id = old.new_full((int(new_ids.max()) + 1,), UNKNOWN)
         by_id[new_ids[: len(old)]] = old
-        other.tables, other._copies = self.tables._replace(by_id=by_id), {}
-        return other
+        return self.of(self.tables._replace(by_id=by_id))
 
     def __len__(self) -> int:
         """Its n-grams, of every order."""

@@ -1,0 +1,102 @@
+"""The bundled model as int8 runs it, in a file of the user's cache that later starts only map.
+
+No other model is cached: its weights may be private, and would be left behind.
+"""
+
+import hashlib
+import os
+import pickle
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+
+from glat_fast import _C
+from glat_fast.archs.search import Fusion
+from glat_fast.glat import GLAT
+from glat_fast.model import int8
+from glat_fast.ops.ngram_lm import NGramLM
+from glat_fast.ops.ngram_lm.tables import Tables
+from glat_fast.store import folder, pairing
+from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.tokenizer import Tokenizer
+
+_PACKED = ("encoder.", "decoder.", "copier.")  # every matrix in these
+
+
+def bundled(prefix: str | None, with_teacher: bool) -> tuple[GLAT, GLAT | None]:
+    """The student and its teacher."""
+    builds = [Path(_C.__file__), Path(int8.__file__), Path(__file__)]
+    name = f"{_C.isa()}_{_stamp(sorted(folder.BUNDLED.iterdir()))}-{_stamp(builds)}.pt"
+    path = platformdirs.user_cache_path("glat-fast") / name
+    try:
+        parts = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, pickle.UnpicklingError):
+        parts = _prepared()
+        with suppress(OSError, RuntimeError):  # the cache may be full, or not ours to write
+            _store(parts, path)
+    described = folder.read_config(folder.BUNDLED)
+    lm = NGramLM.of(Tables(*parts["lm"]))
+    fusion = Fusion(lm, words=parts["words"], **described.ranking)
+    student = _network(described.config, parts["student"], prefix, None, fusion)
+    if not with_teacher:
+        return student, None
+    encoder = student.encoder if parts["shared"] else None
+    return student, _network(described.teacher, parts["teacher"], prefix, encoder, None)
+
+
+def _network(
+    config: Any, own: dict[str, Any], prefix: str | None, encoder: Any, fusion: Fusion | None
+) -> GLAT:
+    tokenizer = Tokenizer(*(proto.numpy().tobytes() for proto in own["protos"]))
+    stored = StoredModel(config, own["weights"], tokenizer, fusion=fusion).with_prefix(prefix)
+    net = GLAT.of(stored, whole=False)
+    net.encoder = encoder or net.encoder
+    int8.quantise(net, int8.Packs(own["packs"]))
+    return net
+
+
+def _prepared() -> dict[str, Any]:
+    both = folder.read(folder.BUNDLED)
+    assert both.teacher is not None and both.fusion is not None
+    shared = pairing.share_encoder(both, both.teacher)
+    parts = {"shared": shared, "lm": tuple(both.fusion.lm.tables), "words": both.fusion.words}
+    encoder = None
+    for name, stored in (("student", replace(both, teacher=None)), ("teacher", both.teacher)):
+        assert stored.tokenizer is not None
+        net, protos = GLAT.of(stored), (stored.tokenizer.proto, stored.tokenizer.target_proto)
+        net.encoder = encoder or net.encoder
+        int8.quantise(net, packs := int8.Packs())
+        encoder = net.encoder if shared else None
+        parts[name] = {
+            "protos": [torch.frombuffer(bytearray(x), dtype=torch.uint8) for x in protos if x],
+            "packs": packs.made,
+            "weights": {
+                key: weight.clone()
+                for key, weight in stored.weights.items()
+                if not (key.startswith(_PACKED) and key.endswith(".weight"))
+            },
+        }
+    return parts
+
+
+def _store(parts: dict[str, Any], path: Path) -> None:
+    """Whole or not at all, though several processes may start at once. It replaces older ones."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for old in path.parent.glob(f"{_C.isa()}_*.pt"):
+        old.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as work:
+        with (made := Path(work, path.name)).open("wb") as file:
+            torch.save(parts, file)
+            file.flush()
+            os.fsync(file.fileno())
+        made.replace(path)
+
+
+def _stamp(files: list[Path]) -> str:
+    facts = [(str(path), (info := path.stat()).st_size, info.st_mtime_ns) for path in files]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
