@@ -45,7 +45,10 @@ _SYMBOLS = {
 }
 _SYMBOLS |= {"$": "USD", "US$": "USD", "£": "GBP", "€": "EUR", "kph": "speed-kilometer-per-hour"}
 _ALSO_WORDS = ("in", "st", "hp", "mi", "pt", "ac")
-_WORD = re.compile(r"\w+")
+# For UTF-8: to lower case, with punctuation as space.
+_BARE = bytes(ord(chr(x).lower() if chr(x).isalpha() else " ") for x in range(128)) + bytes(
+    range(128, 256)
+)
 _PLURALS = (2, 1, 5, 20)  # a number of each class; the first is the one to write
 
 
@@ -84,12 +87,18 @@ class Conventions:
 
     def may_name_a_unit(self, text: str) -> bool:
         """Other than one of time."""
-        return not self._last_words.isdisjoint(_WORD.findall(text.lower()))
+        return not self._last_words.isdisjoint(text.encode().translate(_BARE).split())
 
     @cached_property
-    def _last_words(self) -> set[str]:
+    def _last_words(self) -> set[bytes]:
         names = (name for name, its in self.names.items() if "duration" not in min(its))
-        return {_WORD.findall(name)[-1] for name in names if _WORD.search(name)}
+        return {word for name in names for word in name.encode().translate(_BARE).split()[-1:]}
+
+    @cached_property
+    def after_numbers(self) -> set[str]:
+        """The first word, in lower case, of each unit, currency and scale."""
+        texts = *self.names, *self.symbols, *self.scales
+        return {re.split(r"[\s.-]", text)[0].lower() for text in texts}
 
     @cached_property
     def symbols(self) -> dict[str, Meanings]:

@@ -37,7 +37,8 @@ _NUMBERED, _LETTERS = re.compile(r"</?\d+/?>"), str.maketrans("0123456789", "cde
 
 def find(text: str) -> list[Span]:
     """In order, and apart."""
-    parser = _Parser(text)
+    parser, (tags, last, rest) = _Parser(text), text.rpartition(">")
+    text = tags + last + rest.replace("<", " ")  # it would read to the end from each of those
     with suppress(AssertionError):  # its way to refuse a marked section, such as <![x
         parser.feed(_NUMBERED.sub(lambda tag: tag[0].translate(_LETTERS), text))
         parser.close()

@@ -8,7 +8,9 @@ import pycld2
 
 _LEAST_WORDS = 3  # fewer are as likely a name, or the same in both languages
 # Words of a source language that settle it at a tenth of the cost.
-_TELLING = {"en": re.compile(r" (?:the|and|with|that|you|from|this) ")}
+_TELLING = {
+    "en": re.compile(r" (?:the|and|with|that|you|from|this|have|they|which|were|been|would|said) ")
+}
 
 
 def language_code(name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from glat_fast.text.conventions import CURRENCIES, Conventions, Meanings
@@ -90,7 +91,7 @@ def at(text: str, start: int, end: int, language: Conventions | None, inflected:
 
 def unit_at(text: str, start: int, language: Conventions, inflected: bool) -> Unit | None:
     """The longest that begins there."""
-    ends = [word.end() for word in _WORDS.finditer(text, start, start + 48)][:_MOST_WORDS]
+    ends = [word.end() for word in islice(_WORDS.finditer(text, start, start + 48), _MOST_WORDS)]
     for end in reversed(ends):
         if meanings := language.symbols.get(text[start:end]):
             return Unit(start, end, meanings, True)
@@ -110,6 +111,8 @@ def named_units(text: str, language: Conventions, inflected: bool) -> list[Unit]
     """Those in words, wherever they stand."""
     found: list[Unit] = []
     for word in _WORDS.finditer(text):
+        if not inflected and word[0].lower() not in language.after_numbers:
+            continue
         unit = unit_at(text, word.start(), language, inflected)
         if unit and not unit.is_symbol and not (found and unit.start < found[-1].end):
             found.append(unit)

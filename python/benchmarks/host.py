@@ -1,8 +1,9 @@
-"""What translating costs the host: the model is replaced by one that gives its source back.
+"""What translating costs the host: the model is replaced by one that costs nothing.
 
-python python/benchmarks/host.py newstest2014.en --model DIR
+python python/benchmarks/host.py newstest2014.en
 
-It also runs against the first release, from that one's environment. `py-spy` samples the GIL.
+It answers with the bundled student's real translations, so that they are checked and repaired.
+`py-spy` samples the GIL.
 """
 
 import logging
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,39 +22,52 @@ import typer
 
 from glat_fast import GLAT, Translator
 
-ROUNDS = 15  # each with a new translator, which has seen none of the words
-RATE = 500  # samples a second
-GPU_WINDOW_LINES, GPU_BATCH_TOKENS = 32768, 65536
+ROUNDS, RATE = 12, 500  # the second in samples a second
+BATCH_TOKENS = 65536  # as on a GPU
 
 
-def _echo(self: GLAT, source: torch.Tensor, *search: Any, **options: Any) -> Any:
-    return source, (source >= 0).sum(1), None, None, None
+def _remembering() -> None:
+    search, answers = GLAT.search, dict[bytes, Any]()
+
+    def remembered(self: GLAT, source: torch.Tensor, how: Any) -> Any:
+        if (key := source.numpy().tobytes()) not in answers:
+            answers[key] = search(self, source, how)
+        return answers[key]
+
+    GLAT.search = remembered  # type: ignore[assignment, method-assign]
 
 
-def main(text: Path, model: str | None = None, plain: bool = False, limit: int = 6) -> None:
-    """With --plain, nothing is split or protected. The job must end in --limit seconds."""
-    torch.set_num_threads(1)
-    GLAT.search = _echo  # type: ignore[method-assign]
+def _seconds(work: Callable[[int], object], threads: int) -> float:
+    start = time.perf_counter()
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(ROUNDS)))
+    return time.perf_counter() - start
+
+
+def main(text: Path, plain: bool = False, limit: int = 6) -> None:
+    """With --plain, nothing is split or protected. One thread must be done in --limit seconds."""
     logging.disable()
-    lines = text.read_text("utf-8").split("\n")
-    translators = [Translator.load(model, "cpu", "fp32") for _ in range(ROUNDS)]
-    sys.modules["glat_fast.inference.engine"].CPU_WINDOW_LINES = GPU_WINDOW_LINES  # type: ignore[attr-defined]
-    options: dict[str, Any] = {"split": False, "protect": False} if plain else {}
+    _remembering()
+    lines, translator = text.read_text("utf-8").splitlines(), Translator.load(device="cpu")
+    options: dict[str, Any] = {"split": not plain, "protect": not plain, "one_pass": True}
+
+    def work(_: int) -> None:
+        translator.translate(lines, batch_tokens=BATCH_TOKENS, **options)
+
+    work(0)
+    torch.set_num_threads(1)
     with tempfile.NamedTemporaryFile("r") as samples:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += ["-f", "raw", "-r", str(RATE), "-o", samples.name, "-p", str(os.getpid())]
-        spy += ["-d", str(limit)]
-        with subprocess.Popen(spy, stdout=subprocess.DEVNULL) as sampler:
+        with subprocess.Popen([*spy, "-d", str(limit)], stdout=subprocess.DEVNULL) as sampler:
             time.sleep(0.5)
-            start = time.process_time()
-            for translator in translators:
-                translator.translate(lines, batch_tokens=GPU_BATCH_TOKENS, one_pass=True, **options)
-            seconds = time.process_time() - start
+            one = _seconds(work, 1)
             if sampler.poll() is not None:
                 sys.exit("py-spy ended before the job did: raise --limit")
         locked = sum(int(stack.rpartition(" ")[2]) for stack in samples) / RATE
     words = ROUNDS * sum(len(line.split()) for line in lines)
-    print(f"{1e9 * seconds / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")
+    print(f"{1e9 * one / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")
+    print(f"Two threads are {_seconds(work, 1) / _seconds(work, 2):.2f} times as fast as one")
 
 
 if __name__ == "__main__":

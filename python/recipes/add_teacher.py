@@ -12,7 +12,8 @@ from glat_fast.store import folder, loading, pairing
 
 def main(teacher: str, student: Path) -> None:
     alone = folder.read(student, with_teacher=False)
-    folder.save(student, pairing.paired(alone, loading.read(teacher).rounded()))
+    given = loading.read(teacher)
+    folder.save(student, pairing.paired(alone, (given.teacher or given).rounded()))
 
 
 if __name__ == "__main__":

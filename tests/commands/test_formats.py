@@ -54,6 +54,7 @@ TABLES = {
     "title": ("My, title\n\nid,body\n1,a\nSum", "My, title\n\nid,body\n1,A\nSum"),
     "quoted": ('"id","body"\n"x","a ""b"""\n7,""\n', '"id","body"\n"x","A ""B"""\n7,""\n'),
     "spaced": ('id, body\nx, "a, b"\n', 'id, body\nx, "A, B"\n'),
+    "capitals": ("ID,Body\nx,a\n", "ID,Body\nx,A\n"),
     "mac": ("id,body\rx,a\r", "id,body\rx,A\r"),
     "sep": ("sep=|\nid|body\nx|a,b\n", "sep=|\nid|body\nx|A,B\n"),
     "alone": ("body\na, b\nc\n", "body\nA, B\nC\n"),

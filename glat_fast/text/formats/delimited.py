@@ -79,12 +79,18 @@ def _delimiter(head: list[str], names: list[str]) -> str:
 
     def fit(delimiter: str) -> tuple[Any, ...]:
         rows = _loosely(head, delimiter)
-        header = next((row for row in rows if names and {*map(str.strip, row)} >= {*names}), None)
+        header = next((row for row in rows if names and all(_places(row, x) for x in names)), None)
         widths = Counter(len(row) for row in rows if len(row) > 1 or header)
         width = len(header) if header else max(widths, key=widths.__getitem__, default=1)
         return header is not None, width > 1, widths[width], width == 1 and delimiter == ","
 
     return max(_DELIMITERS, key=fit)
+
+
+def _places(header: list[str], name: str) -> list[int]:
+    """In any case, unless a column has the name exactly."""
+    exact = [n for n, text in enumerate(header) if text.strip() == name]
+    return exact or [n for n, text in enumerate(header) if text.strip().lower() == name.lower()]
 
 
 def _loosely(head: list[str], delimiter: str) -> list[list[str]]:
@@ -169,7 +175,9 @@ class _Table:
         names = {column for column in self._options.columns if isinstance(column, str)}
         texts = [[cell.text.strip() for cell in row.cells] for row in rows]
         widest = max(texts, key=lambda row: len([*filter(None, row)]), default=[])
-        header = next((n for n, row in enumerate(texts) if names <= {*row}), None)
+        header = next(
+            (n for n, row in enumerate(texts) if all(_places(row, x) for x in names)), None
+        )
         if not self._options.columns:
             raise self._reader.error(None, str(unnamed("--column", widest)))
         if header is None and rows:
@@ -180,7 +188,7 @@ class _Table:
             raise self._reader.error(None, cause)
         if names and header is not None:
             self._header, own = rows[header], texts[header]
-            self._places = sorted({*self._places, *(n for n, x in enumerate(own) if x in names)})
+            self._places = sorted({*self._places, *(n for x in names for n in _places(own, x))})
             try:
                 self._names = {n: self._added.names(own[n], own) for n in self._places if own[n:]}
             except UserError as error:
