@@ -75,3 +75,13 @@ def test_the_cached_model_is_the_model_and_a_bad_cache_is_no_harm(tmp_path, monk
         assert outputs(Translator.load(device="cpu", precision="int8")) == wanted
     cached.write_bytes(b"cut")
     assert outputs(Translator.load(device="cpu", precision="int8")) == wanted
+
+
+@pytest.mark.parametrize("one_pass", [False, True])
+def test_labels_letters_and_values(one_pass):
+    wanted = {"Delete": "Löschen", "Oil is expensive.": "Öl ist teuer.", "N/A": "N/A"}
+    wanted |= {"The pool is 9 feet deep.": "9 Fuß", "I can&#39;t swim.": "nicht", "": ""}
+    translator = Translator.load()
+    output = translator.translate([*wanted], one_pass=one_pass)
+    assert all(map(str.__contains__, output, wanted.values())), output
+    assert [x[0].text for x in translator.hypotheses([*wanted], one_pass=one_pass)] == output

@@ -1,7 +1,8 @@
 """Translates a window of texts: cuts them, sorts their sentences by length, and runs batches."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from glat_fast.text.notes import LOOPED, Note
 from glat_fast.text.segments import Notes, Segmenter, Segments
 
 GPU_BATCH_TOKENS = 65536
+_LABEL = re.compile(r"\s*+[^\W\d_]++[.:!?…]*+\s*+")
 
 _Result = TypeVar("_Result")
 _Batches = list[tuple[np.ndarray, Pending]]  # each with the indices of its pieces
@@ -37,19 +39,26 @@ class _Started(NamedTuple):
     pieces: Pieces
     batches: _Batches
     warnings: list[str]
+    labels: dict[int, tuple[Any, list[Note]]]  # by their places: those that are done already
 
 
 class Engine:
     def __init__(
-        self, runner: Running, codec: Codec, segmenter: Segmenter, batch_tokens: int | None
+        self,
+        runner: Running,
+        codec: Codec,
+        segmenter: Segmenter,
+        batch_tokens: int | None,
+        for_labels: "Callable[[], Engine] | None" = None,
     ) -> None:
+        """`for_labels` makes the engine that takes a text of one word, if this one should not."""
         if batch_tokens is None:
             on_cpu = runner.thread_tokens * torch.get_num_threads()
             batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
         if batch_tokens < 1:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
         self._runner, self._codec, self._segmenter = runner, codec, segmenter
-        self._budget = batch_tokens
+        self._budget, self._for_labels = batch_tokens, for_labels and cache(for_labels)
         self._started: _Started | None = None
         self.tokens = self.passes = 0  # of a left-to-right decoder, so far; an end is a token
 
@@ -62,15 +71,31 @@ class Engine:
             started, self._started = self._started, started
         return None if started is None else self._finish(started)
 
+    def at_once(self, window: Window) -> Done:
+        """For an engine that has no other window in hand."""
+        return self._finish(self._start(window))
+
+    def _labels(self, window: Window) -> dict[int, tuple[Any, list[Note]]]:
+        if self._for_labels is None:
+            return {}
+        places = [n for n, text in enumerate(window.texts) if _LABEL.fullmatch(text)]
+        if not places:
+            return {}
+        texts, numbers = ([part[n] for n in places] for part in window)
+        done = self._for_labels().at_once(Window(texts, numbers))  # type: ignore[arg-type]
+        return {at: (done.texts[n], done.notes.get(n, [])) for n, at in enumerate(places)}
+
     def _start(self, window: Window) -> _Started:
-        limit, segments = self._runner.max_source, self._segmenter.segment(window.texts)
+        texts, labels = window.texts, self._labels(window)
+        texts = ["" if n in labels else text for n, text in enumerate(texts)] if labels else texts
+        limit, segments = self._runner.max_source, self._segmenter.segment(texts)
         if self._segmenter.tags:
             self._segmenter.check_tags(segments, window.numbers)
         pieces = Pieces(segments.sentences, self._codec, limit, self._segmenter.language)
         warnings: list[str] = []
         # Longest first: buffers then grow once, and a lack of memory shows at the start.
         order = (-pieces.sizes).argsort(kind="stable")[: np.count_nonzero(pieces.sizes)]
-        return _Started(segments, pieces, self._launch(pieces, order, warnings), warnings)
+        return _Started(segments, pieces, self._launch(pieces, order, warnings), warnings, labels)
 
     def _launch(self, pieces: Pieces, order: np.ndarray, warnings: list[str]) -> _Batches:
         launched = []
@@ -86,7 +111,7 @@ class Engine:
         return launched
 
     def _finish(self, started: _Started) -> Done:
-        segments, pieces, batches, warnings = started
+        segments, pieces, batches, warnings, labels = started
         results = self._collect(pieces, batches, warnings)
         for batch, found in results:
             if found.passes is not None:
@@ -96,6 +121,9 @@ class Engine:
         for sentence, note in self._cuts(pieces, results):
             if sentence not in segments.phrases:
                 notes.setdefault(segments.owners[sentence], []).append(note)
+        for at, (text, noted) in labels.items():
+            texts[at] = text
+            notes |= {at: noted} if noted else {}
         return Done(texts, notes, warnings)
 
     def _cuts(

@@ -40,7 +40,7 @@ class Joiner:
                 return request.answer.result
             self._busy = True
         try:
-            done = _translated(engine, window)
+            done = engine.at_once(window)
         finally:
             with self._changed:
                 self._busy = bool(self._waiting)
@@ -70,18 +70,12 @@ class Joiner:
             return [request for request in waiting if request.key == waiting[0].key]
 
 
-def _translated(engine: Engine, window: Window) -> Done:
-    done = engine.advance(window) or engine.advance(None)
-    assert done is not None
-    return done
-
-
 def _answer(group: list[_Request]) -> None:
     texts, numbers = (
         [*itertools.chain(*parts)] for parts in zip(*(x.window for x in group), strict=True)
     )
     engine, first = group[0].engine, 0
-    done = _translated(engine, Window(texts, numbers))
+    done = engine.at_once(Window(texts, numbers))
     for _, own, window, answer in group:
         places = range(first, first := first + len(window.texts))
         notes = {n: done.notes[at] for n, at in enumerate(places) if at in done.notes}

@@ -28,7 +28,7 @@ from glat_fast.text.tokenizer import Tokenizer
 _PACKED = ("encoder.", "decoder.", "copier.")  # every matrix in these
 
 
-def bundled(prefix: str | None, with_teacher: bool) -> tuple[GLAT, GLAT | None]:
+def bundled(prefix: str | None) -> tuple[GLAT, GLAT]:
     """The student and its teacher."""
     builds = [Path(_C.__file__), Path(int8.__file__), Path(__file__)]
     name = f"{_C.isa()}_{_stamp(sorted(folder.BUNDLED.iterdir()))}-{_stamp(builds)}.pt"
@@ -43,8 +43,6 @@ def bundled(prefix: str | None, with_teacher: bool) -> tuple[GLAT, GLAT | None]:
     lm = NGramLM.of(Tables(*parts["lm"]))
     fusion = Fusion(lm, words=parts["words"], **described.ranking)
     student = _network(described.config, parts["student"], prefix, None, fusion)
-    if not with_teacher:
-        return student, None
     encoder = student.encoder if parts["shared"] else None
     return student, _network(described.teacher, parts["teacher"], prefix, encoder, None)
 

@@ -234,7 +234,10 @@ class Translator:
             runner = Runner(net, replace(settled, reranker=self._reranker(search.reranker)))
         codec = self._codec_for(net.tokenizer)
         segmenter = self._segmenter_for(options, self._languages_of(net), codec)
-        return Engine(runner, codec, segmenter, batch_tokens)
+        for_labels = None
+        if self.teacher and net is self.model and options.protect:  # a student breaks a lone word
+            for_labels = partial(self.engine, Search(n_best=search.n_best), batch_tokens, options)
+        return Engine(runner, codec, segmenter, batch_tokens, for_labels)
 
     def settled(self, search: Search) -> tuple[GLAT, Search]:
         """The network whose text it is, and the search, checked against that."""
@@ -258,7 +261,7 @@ def built(spec: ModelSpec, kind: type[Translator] = Translator) -> Translator:
     device = resolve_device(spec.device)
     precision = resolve_precision(spec.precision, device, translating=True)  # before any download
     if precision == "int8" and spec.is_bundled and choose(device) == "native":
-        model, teacher = prepared.bundled(spec.prefix, spec.with_teacher)
+        model, teacher = prepared.bundled(spec.prefix)
         assert model.tokenizer is not None
         translator = kind(model, model.tokenizer, precision, teacher)
     else:

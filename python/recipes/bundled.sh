@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rebuilds the bundled model into ./bundled, in about 13 core-hours of a CPU with bf16.
+# Rebuilds the bundled model into ./bundled, in about 13 core-hours of a CPU with bf16. It needs jq.
 #
 # The current folder must hold the text that glat_fast/bundled/README.md credits:
 #   news.en, news-references.de   one sentence to a line, of up to 72 tokens
@@ -45,4 +45,7 @@ glat-fast train --init 6 $first --src text/old.en --tgt text/old.de --src text/n
   --tgt text/new.de --steps 0 --shortlist 3000 --out bundled
 glat-fast lm --model bundled --text text/news.de --text text/old.de --text text/new.de \
   --text news-references.de --text tatoeba.de --valid-src valid.en --valid-tgt valid-teacher.de
+# These were chosen on valid by broken words and lost meaning too, which `lm` cannot see.
+ranking='{"beam": 16, "lm_weight": 0.6, "token_bonus": 6, "unknown_penalty": 15, "word_bonus": 0}'
+jq ".ranking = $ranking" bundled/config.json > config.json && mv config.json bundled/
 python "$recipes/add_teacher.py" google-t5/t5-small bundled

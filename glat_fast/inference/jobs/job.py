@@ -114,8 +114,7 @@ class Job:
         return report | {"tokens_per_pass": per_pass and round(per_pass, 3)}
 
     def translator(self, device: torch.device | str | None) -> Translator:
-        with_teacher = self.model.drafter is not None or not self.search.wants_student
-        return built(replace(self.model, device=device, with_teacher=with_teacher))
+        return built(replace(self.model, device=device))
 
     def engine(self, device: torch.device) -> Engine:
         if self.in_transformers:
@@ -153,7 +152,8 @@ class Job:
     def _as_begun(self, stopped: Place) -> "Job":
         """For a record of format 1 or 2, which had no revision, format or flag for one pass."""
         job, identity = replace(self, pinned=False, options=self.options.as_in(None)), stopped.model
-        alone = replace(job, search=replace(self.search, one_pass=True))
+        # That release's default was a beam of 8.
+        alone = replace(job, search=replace(self.search, one_pass=True, beam=self.search.beam or 8))
         with suppress(UserError):
             if loading.own_folder(self.model.name) == folder.BUNDLED:
                 today = alone.identity().replace(" in one pass", "")
