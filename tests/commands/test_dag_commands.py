@@ -27,4 +27,9 @@ def test_a_dag_learns_to_translate(glat, data, models, tmp_path, command):
     run = "translate", "--model", out, "--input", tmp_path / "in"
     (best,) = json.loads(glat(*run, "--scores").out)["hypotheses"]
     assert best["text"] == GERMAN[0] and -2 < best["score"] <= 0
-    assert "this one is dag" in glat.refused(*run, "--beam", 4)
+    glat("lm", "--model", out, "--text", data.tgt, *data.valid)
+    first, *others = json.loads(glat(*run, "--n-best", 3).out)["hypotheses"]
+    assert first == {"text": GERMAN[0], "score": pytest.approx(best["score"], abs=1e-3)}
+    assert others and all(other["score"] < first["score"] for other in others)
+    beam = Translator.load(out).translate(ENGLISH, beam=8)
+    assert sum(map(str.__eq__, beam, GERMAN)) >= 85

@@ -16,6 +16,8 @@ ENGLISH, GERMAN = toy.pairs(100, seed=2)
     [
         ("ctc", ()),
         ("nat", ()),
+        ("crf", ()),
+        ("crf", ("--lengths", 2)),
         ("at", ()),
         ("at", ("--beam", 3)),
         ("mask-predict", ()),

@@ -51,7 +51,7 @@ def test_batch_sizes_must_agree(each, op):
             getattr(ops, op)(**args | {name: good[:, 1:] if name == "weight" else good[1:]})
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if re.search("glance|ctc_|edit|dag", op)])
+@pytest.mark.parametrize("op", [op for op in OPS if re.search("glance|ctc_|edit|dag|crf", op)])
 def test_the_limit_on_positions(op):
     args = arguments(op, batch=1, frames=4097, width=1)
     if op == "ctc_collapse":  # which has none
