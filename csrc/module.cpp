@@ -4,6 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
 #include <vector>
@@ -17,6 +21,14 @@ struct Isa {
   const Int8Kernels* int8;
 };
 
+#ifdef __x86_64__
+// Clang's __builtin_cpu_supports does not know it before release 19.
+bool has_avx_vnni() {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#endif
+
 // What this CPU can run, the best last.
 const std::vector<Isa>& supported() {
   static const std::vector<Isa> list = [] {
@@ -24,7 +36,7 @@ const std::vector<Isa>& supported() {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
     found.push_back({"avx2", &avx2::kKernels, &avx2::kInt8});
-    if (__builtin_cpu_supports("avxvnni")) {
+    if (has_avx_vnni()) {
       found.push_back({"avx2-vnni", &avx2::kKernels, &avx2_vnni::kInt8});
     }
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
