@@ -16,7 +16,7 @@ ls -l "$work"/repaired
 
 cd "$work"
 uv venv -q
-uv pip install -q --only-binary :all: "$@" repaired/*.whl
+uv pip install -q --python .venv --only-binary :all: "$@" repaired/*.whl
 german=$(echo 'Where is the station?' | env -i PATH="$work/.venv/bin" glat-fast translate)
 test "$german" = 'Wo ist der Bahnhof?'
 env -i PATH="$work/.venv/bin" glat-fast info
