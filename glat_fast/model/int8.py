@@ -36,7 +36,7 @@ class Packs:
         return Words(*self._next(make))
 
     def _next(self, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
-        self.made.append(tuple(next(self._given, None) or make()))
+        self.made.append(tuple(next(self._given, ()) or make()))
         return self.made[-1]
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from glat_fast.ops import backends
-from glat_fast.ops._common.beams import host_backend
+from glat_fast.ops.beams import host_backend
 from glat_fast.ops.crf_decode import crf_decode
 from glat_fast.ops.crf_loss import crf_loss
 from glat_fast.ops.ctc_align import ctc_align

@@ -39,7 +39,7 @@ SYSTEMS = {
     **{f"`--tolerance {nats}`": System({"tolerance": nats}) for nats in (1, 2, 4)},
     "`--one-pass`": System({"one_pass": True}),
     "`--one-pass --beam 1`": System({"one_pass": True, "beam": 1}),
-    "`--reranker default`": System({"reranker": "default"}),
+    "`--reranker default --beam 8`": System({"reranker": "default", "beam": 8}),
     "One pass with all t5-small's layers and pieces": System({}, layers=6),
     _BASE_ROW: System({}, _BASE),
     "t5-base, `--draft 0`": System({"draft": 0}, _BASE),

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glat_fast.ops._common.beams import Labelling, Prior
 from glat_fast.ops._common.checks import not_probabilities, within
+from glat_fast.ops.beams import Labelling, Prior
 from glat_fast.ops.ngram_lm.tables import Tables
 
 MOST_KNOWN = 64  # of a row's own words that the lexicon lacks

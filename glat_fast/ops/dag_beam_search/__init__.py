@@ -2,10 +2,10 @@ import torch
 from torch import Tensor
 
 from glat_fast.ops._common import checks as check
-from glat_fast.ops._common.beams import Labellings, check_beam, host_backend
 from glat_fast.ops._common.graph import check_links
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import widened
+from glat_fast.ops.beams import Labellings, check_beam, host_backend
 from glat_fast.ops.ngram_lm import NGramLM
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glat_fast.ops._common.beams import Labelling, Prior
 from glat_fast.ops._common.checks import within
+from glat_fast.ops.beams import Labelling, Prior
 from glat_fast.ops.ngram_lm.tables import Tables
 
 Ways = Iterable[tuple[Labelling, float]]
