@@ -157,10 +157,12 @@ def test_a_sentence_is_translated_once_in_a_window(model, monkeypatch):
 def test_calls_from_many_threads_join_and_keep_their_own_errors(model, monkeypatch):
     translator, (english, _) = Translator.load(model, "cpu"), toy.pairs(12, seed=5)
     wanted, start, sizes = translator.translate(english), Engine._start, []
+    joiner = translator._joiner
 
     def held(self, window):
-        while not sizes and len(translator._joiner._waiting) < len(english) - 1:
-            time.sleep(0.001)
+        if not sizes:
+            with joiner._changed:
+                assert joiner._changed.wait_for(lambda: len(joiner._waiting) == 11, 60)
         sizes.append(len(window.texts))
         if "bad" in window.texts:
             raise ValueError("bad")
@@ -170,6 +172,8 @@ def test_calls_from_many_threads_join_and_keep_their_own_errors(model, monkeypat
     with ThreadPoolExecutor(len(english)) as pool:
         assert [x for (x,) in pool.map(translator.translate, zip(english))] == wanted
         assert sizes == [1, 11]
+        while joiner._busy:  # else the thread that serves would take the next calls as they come
+            time.sleep(0.001)
         sizes.clear()
         *calls, bad = [pool.submit(translator.translate, [x]) for x in [*english[1:], "bad"]]
     assert [call.result()[0] for call in calls] == wanted[1:] and str(bad.exception()) == "bad"

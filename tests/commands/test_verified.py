@@ -176,7 +176,7 @@ def test_a_job_from_before_the_teacher_goes_on_in_one_pass(glat, bundled, tmp_pa
         assert "power failed" in glat.refused(*run, *flags)
     glat(*run, *flags)
     english = (job / "in").read_text().splitlines()[2:]
-    wanted = bundled.translate(english, one_pass=True)
+    wanted = bundled.translate(english, one_pass=True, beam=8)  # that release's
     assert (job / "out").read_text("utf-8").splitlines() == ["KEPT", "KEPT", *wanted]
     assert wanted != bundled.translate(english)
 
