@@ -6,37 +6,43 @@ namespace {
 
 void draft_tree(py::handle log_prob, py::handle indices, py::handle lengths, py::handle prefix,
                 py::handle prefix_lengths, int64_t size, int64_t blank, int64_t pad_id,
-                py::handle by_id, py::handle links, py::handle weights, float lm_weight,
-                float temperature, float skip, float stay, float jump, float discount,
-                py::handle tokens, py::handle parents, py::handle positions, py::handle sizes) {
+                py::handle by_id, py::handle links, py::handle weights, py::handle guesses,
+                float lm_weight, float temperature, float skip, float stay, float jump, float guess,
+                float again, py::handle tokens, py::handle parents, py::handle positions,
+                py::handle sizes) {
   const Tensor table(log_prob, "log_prob", {kAny, kAny, kAny});
   const int64_t batch = table.size(0), frames = table.size(1), columns = table.size(2);
   const Tensor written(prefix, "prefix", {batch, kAny});
   check_range(&size, 1, 0, INT16_MAX, "size");
   const auto tree = [&](py::handle out) { return Tensor(out, "out", {batch, size + 1}).ids(); };
-  const CtcDraft a{batch,
-                   frames,
-                   columns,
-                   written.size(1),
-                   size + 1,
-                   table.flat_rows(),
-                   Tensor(indices, "indices", {batch, frames, columns}).ids(),
-                   Tensor(lengths, "lengths", {batch}).ids(),
-                   written.ids(),
-                   Tensor(prefix_lengths, "prefix_lengths", {batch}).ids(),
-                   blank,
-                   pad_id,
-                   view_ngrams(by_id, links, weights),
-                   lm_weight,
-                   temperature,
-                   skip,
-                   stay,
-                   jump,
-                   discount,
-                   tree(tokens),
-                   tree(parents),
-                   tree(positions),
-                   Tensor(sizes, "out", {batch}).ids()};
+  const CtcDraft a{
+      batch,
+      frames,
+      columns,
+      written.size(1),
+      size + 1,
+      table.flat_rows(),
+      Tensor(indices, "indices", {batch, frames, columns}).ids(),
+      Tensor(lengths, "lengths", {batch}).ids(),
+      written.ids(),
+      Tensor(prefix_lengths, "prefix_lengths", {batch}).ids(),
+      blank,
+      pad_id,
+      view_ngrams(by_id, links, weights),
+      links.is_none()
+          ? nullptr
+          : Tensor(guesses, "guesses", {Tensor(links, "links", {3, kAny}).size(1)}).ints(),
+      lm_weight,
+      temperature,
+      skip,
+      stay,
+      jump,
+      guess,
+      again,
+      tree(tokens),
+      tree(parents),
+      tree(positions),
+      Tensor(sizes, "out", {batch}).ids()};
   check_range(a.lengths, batch, 0, frames, "lengths");
   check_range(a.prefix_lengths, batch, 0, a.room, "prefix_lengths");
   for (int64_t b = 0; b < batch; ++b) {

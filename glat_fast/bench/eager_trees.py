@@ -1,13 +1,12 @@
 """Drafting and accepting a tree in vectorised stock PyTorch, as in `eager`."""
 
-import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.ops.ctc_draft.reference import CANDIDATES, DISCOUNT, FLOOR, JUMP, SKIP, STAY
+from glat_fast.ops.ctc_draft.reference import AGAIN, CANDIDATES, FLOOR, JUMP, SKIP, STAY
 from glat_fast.ops.nn import before
 
 TINY = 1e-18  # products of two stay clear of denormal numbers
@@ -69,12 +68,15 @@ def ctc_draft(
         probs.new_full((batch, size, most), -torch.inf),
         ids.new_zeros(batch, size, most),
     )
+    written = before(prefix_lengths, prefix.shape[1])[:, None]
+    spent = torch.where(((words[..., None] == prefix[:, None]) & written).any(2), AGAIN, 1)
     for node in range(size):
         in_word, after_word = forward[:, :, :-1, None].unbind(1)
         weights = table * (after_word + JUMP + in_word * (words != last[:, None])[:, None])
         chosen = weights.amax(1).topk(most).indices
         masses, ending = weights.sum(1).gather(1, chosen), forward[rows, :, lengths].sum(1)
-        shift = score + math.log(DISCOUNT) - (masses.sum(1) + ending).log()
+        masses = masses * spent.gather(1, chosen)
+        shift = score - (masses.sum(1) + ending).log()
         scores[:, node], children[:, node] = masses.log() + shift[:, None], words.gather(1, chosen)
         score, best = scores.flatten(1).max(1)
         scores.flatten(1)[rows, best] = -torch.inf

@@ -15,6 +15,7 @@ struct Candidate {
   float score;
   int32_t token, lm_state;
 };
+constexpr Candidate kNothing{-kInf, kNone, 0};
 
 // For each count of frames, the weight of having written a node's tokens in so many.
 struct Forward {
@@ -31,6 +32,7 @@ class Drafter {
   Drafter(const CtcDraft& a, int64_t b, float* scratch)
       : a_(a),
         b_(b),
+        written_(min(max<int64_t>(a.prefix_lengths[b], 0), a.room)),
         frames_(min(max<int64_t>(a.lengths[b], 0), a.frames)),
         stride_(padded(frames_ + 1)),
         entries_(a.columns * stride_),
@@ -44,19 +46,18 @@ class Drafter {
         frontier_(reinterpret_cast<Candidate*>(spare_ + padded(a.columns))) {}
 
   void run() const {
-    const int64_t written = min(max<int64_t>(a_.prefix_lengths[b_], 0), a_.room);
     const int64_t* prefix = a_.prefix + b_ * a_.room;
     int64_t *tokens = a_.tokens + b_ * a_.nodes, *parents = a_.parents + b_ * a_.nodes;
     int64_t* positions = a_.positions + b_ * a_.nodes;
     for (int64_t i = 0; i < a_.nodes; ++i) {
-      tokens[i] = a_.pad_id, parents[i] = kNone, positions[i] = written;
+      tokens[i] = a_.pad_id, parents[i] = kNone, positions[i] = written_;
     }
     a_.sizes[b_] = 0;
-    if (written) tokens[0] = prefix[written - 1];
+    if (written_) tokens[0] = prefix[written_ - 1];
     if (a_.nodes == 1 || frames_ == 0) return;
 
     read_lattice();
-    Candidate node = follow(prefix, written);
+    Candidate node = follow(prefix, written_);
     for (int64_t i = 1; i < a_.nodes; ++i) {
       propose(i - 1, node);
       int64_t best = 0;
@@ -69,7 +70,7 @@ class Drafter {
       const int64_t parent = best / CtcDraft::kCandidates;
       tokens[i] = node.token, parents[i] = parent, positions[i] = positions[parent] + 1;
       a_.sizes[b_] = i;
-      advance(forward(parent), parent || written ? tokens[parent] : kNone, node.token, forward(i));
+      advance(forward(parent), parent || written_ ? tokens[parent] : kNone, node.token, forward(i));
     }
   }
 
@@ -178,6 +179,27 @@ class Drafter {
     return {lane_sum(mass), token, 0};
   }
 
+  // The lattice's tokens with their masses, and last the language model's. Returns the largest
+  // mass.
+  float list(Candidate* children, float heaviest, int32_t lm_state) const {
+    int32_t guess = a_.guesses ? a_.guesses[lm_state] : kNone;
+    float most = 0;
+    for (int64_t c = 0; c + 1 < CtcDraft::kCandidates; ++c) {
+      children[c] = heaviest > 0 ? take_heaviest(heaviest) : kNothing;
+      most = max(most, children[c].score);
+      if (children[c].token == guess) guess = kNone;
+    }
+    const bool stands = guess >= 0 && guess != a_.blank;
+    children[CtcDraft::kCandidates - 1] = stands ? Candidate{0, guess, 0} : kNothing;
+    return most;
+  }
+
+  bool in_prefix(int32_t token) const {
+    bool found = false;
+    for (int64_t i = 0; i < written_; ++i) found |= a_.prefix[b_ * a_.room + i] == token;
+    return found;
+  }
+
   // Adds a node's children to the frontier. The end only takes its share from them.
   void propose(int64_t index, Candidate node) const {
     const Forward from = forward(index);
@@ -189,31 +211,33 @@ class Drafter {
         tops = max(tops, load(weights_ + i));
       }
     }
+    Candidate* children = frontier_ + index * CtcDraft::kCandidates;
+    const float most = list(children, lane_max(tops), node.lm_state);
     const auto odds = [&](float mass, Scored next) {
       return __builtin_logf(mass) + a_.lm_weight * max(next.log_prob, -1e4f);
     };
     const float ending =
         odds(from.in_word[frames_] + from.after_word[frames_], scored(node.lm_state, NGrams::kEnd));
-    Candidate* children = frontier_ + index * CtcDraft::kCandidates;
-    float heaviest = lane_max(tops), top = ending;
+    float top = ending;
     for (int64_t c = 0; c < CtcDraft::kCandidates; ++c) {
-      children[c] = {-kInf, kNone, 0};
-      if (!(heaviest > 0)) continue;
-      const Candidate found = take_heaviest(heaviest);
-      const Scored next = scored(node.lm_state, word_of(a_.lm, found.token));
-      children[c] = {odds(found.score, next), found.token, next.state};
+      const int32_t token = children[c].token;
+      if (token == kNone) continue;
+      const Scored next = scored(node.lm_state, word_of(a_.lm, token));
+      float mass = children[c].score;
+      if (a_.guesses) mass += a_.guess * most * __builtin_expf(min(next.log_prob, 0.f));
+      children[c] = {odds(in_prefix(token) ? a_.again * mass : mass, next), token, next.state};
       top = max(top, children[c].score);
     }
     float total = __builtin_expf(ending - top);
     for (int64_t c = 0; c < CtcDraft::kCandidates; ++c) {
       total += __builtin_expf(children[c].score - top);
     }
-    const float shift = node.score - top + __builtin_logf(a_.discount / total);
+    const float shift = node.score - top - __builtin_logf(total);
     for (int64_t c = 0; c < CtcDraft::kCandidates; ++c) children[c].score += shift;
   }
 
   const CtcDraft& a_;
-  const int64_t b_, frames_, stride_, entries_;
+  const int64_t b_, written_, frames_, stride_, entries_;
   float *const probs_, *const weights_;  // [columns, stride], as are the ids
   int32_t* const ids_;
   float *const blanks_, *const offered_, *const forwards_, *const spare_;

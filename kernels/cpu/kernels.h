@@ -153,7 +153,8 @@ struct CtcDraft {
   const int64_t* prefix_lengths;  // [batch]
   int64_t blank, pad_id;
   NGrams lm;
-  float lm_weight, temperature, skip, stay, jump, discount;
+  const int32_t* guesses;  // with `lm`: for each of its states, the likeliest token, or -1
+  float lm_weight, temperature, skip, stay, jump, guess, again;
   int64_t *tokens, *parents, *positions;  // out [batch, nodes]
   int64_t* sizes;                         // out [batch]
 };

@@ -50,8 +50,8 @@ def test_a_draft_follows_the_prefix(run, prefix, wanted):
 
 def test_with_no_escapes_it_ranks_prefixes_as_brute_force_does(each, monkeypatch):
     """A child's share is that of the frames on which it may begin, summed over every path."""
-    for name, value in {"SKIP": 0.0, "STAY": 0.0, "JUMP": 0.0, "DISCOUNT": 1.0}.items():
-        monkeypatch.setattr(reference, name, value)
+    for name in ("SKIP", "STAY", "JUMP"):
+        monkeypatch.setattr(reference, name, 0.0)
     for _ in range(1 if each.interpreted else 5):
         log_prob, begun = torch.randn(1, 5, 3).log_softmax(2), Counter()
         for path in itertools.product(range(3), repeat=5):
@@ -75,6 +75,33 @@ def test_with_a_language_model_it_follows_the_reference(fast, frames, k, size, w
         wanted, plain = (ops.ctc_draft(*args, **options | x) for x in ({}, {"lm": None}))
     torch.testing.assert_close(fast.ctc_draft(*args, **options), wanted)
     assert not torch.equal(wanted.tokens, plain.tokens)
+
+
+def test_the_language_model_adds_a_token_that_the_lattice_lacks(run):
+    lm, lattice = ops.NGramLM.estimate([[1, 9, 2], [3, 4]] * 9), sure_of([1, 0, 2])
+    args = *lattice, ids([[1]]), ids([1]), 3
+    assert 9 in run.ctc_draft(*args, **OPTIONS, lm=lm).tokens
+    assert 9 not in run.ctc_draft(*args, **OPTIONS).tokens
+
+
+def test_a_token_that_the_prefix_has_ranks_lower(run):
+    lattice = ids([[[4, 4], [0, 0], [4, 5]]]), ids([3])
+    log_prob = torch.tensor([[[0.5, 0.5], [0.5, 0.5], [0.6, 0.4]]]).log()
+    assert drafted(run, (log_prob, *lattice), [4], 2)[0] == (5,)
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+def test_a_guess_is_the_likeliest_token_that_has_followed(order):
+    lm = ops.NGramLM.estimate(torch.randint(25, (60, 5)).tolist(), order)
+    tables = lm.renumbered(torch.randperm(30)[:25]).tables
+    words, children, suffixes = tables.links.tolist()
+    for state, guess in enumerate(tables.guesses()[:-1].tolist()):
+        seen = []
+        while state and not seen:
+            own = words[children[state] : children[state + 1]]
+            known = [n for n, word in enumerate(tables.by_id.tolist()) if word and word in own]
+            seen, state = {n: tables.step(state, n)[0] for n in known}, suffixes[state]
+        assert seen[guess] == max(seen.values()) if seen else guess == -1
 
 
 def test_the_root_and_unused_nodes(run):

@@ -63,11 +63,11 @@ def ctc_draft(
     if not (lm is None or isinstance(lm, NGramLM)):
         raise TypeError(f"lm must be an NGramLM, not {type(lm).__name__}")
     ids = blank, check.integer("pad_id", pad_id)
-    tables = (None,) * 3 if lm is None else lm.tables_on(device)
+    tables = (None,) * 4 if lm is None else (*lm.tables_on(device), lm.guesses_on(device))
     weights = (
         check.number("lm_weight", lm_weight, 0, 100),
         check.number("temperature", temperature, 0.01, 100),
-        *(reference.SKIP, reference.STAY, reference.JUMP, reference.DISCOUNT),
+        *(reference.SKIP, reference.STAY, reference.JUMP, reference.GUESS, reference.AGAIN),
     )
     return Tree(*_draft_tree(backend, *lattice, *written, size, *ids, *tables, *weights))
 
@@ -85,12 +85,14 @@ def _draft_tree(
     by_id: Tensor | None,
     links: Tensor | None,
     weights: Tensor | None,
+    guesses: Tensor | None,
     lm_weight: float,
     temperature: float,
     skip: float,
     stay: float,
     jump: float,
-    discount: float,
+    guess: float,
+    again: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     tokens = prefix.new_empty((prefix.shape[0], size + 1))
     return tokens, torch.empty_like(tokens), torch.empty_like(tokens), torch.empty_like(lengths)

@@ -2,7 +2,7 @@
 frames, scaled so that the largest is 1. Three escapes keep it alive when the prefix is not what the
 lattice would write. The tree grows best first.
 
-python/recipes/tune_drafter.py chose the first four constants.
+python/recipes/tune_drafter.py chose the first five constants.
 """
 
 import heapq
@@ -19,8 +19,9 @@ from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
 SKIP = 0.05  # of a frame's words, the share that counts as a blank too
 STAY = 0.0003  # the weight of a token that uses no frame
 JUMP = 0.0005  # and of one that begins on any frame, which follows a reordering
-DISCOUNT = 0.9  # for each level: the next token may be none of the candidates
-CANDIDATES = 15  # for a node's children: the tokens with the most weight on any one frame
+GUESS = 0.1  # of the largest mass: shared out by the language model, for what the lattice lacks
+AGAIN = 0.45  # multiplies the mass of a token that the prefix has: its frames may be spent
+CANDIDATES = 14  # of the lattice, by their most weight on one frame; the language model adds one
 HISTORY = 4  # the tokens of a prefix that the language model reads
 FLOOR = 1e-12  # added on each frame, so that no weight turns denormal
 LEAST_LOG = -40  # of a token's odds against its frame's best: any less counts as none
@@ -39,12 +40,17 @@ class _Row:
     ids: np.ndarray
     blanks: list[float]
     lm: Tables | None
+    guesses: Tensor | None
+    prefix: list[int]
+    blank: int
     lm_weight: float
     stay: float
     jump: float
+    guess: float
+    again: float
 
-    def root(self, prefix: list[int]) -> _Node:
-        after_word = [1.0]
+    def root(self) -> _Node:
+        after_word, prefix = [1.0], self.prefix
         for blank in self.blanks:
             after_word.append(after_word[-1] * blank + FLOOR)
         node = _Node(np.zeros(len(after_word)), np.array(after_word), None, FIRST_STATE)
@@ -66,12 +72,23 @@ class _Row:
 
     def candidates(self, node: _Node) -> list[tuple[int, float]]:
         """Tokens with their log-probabilities. The end only takes its share from them."""
-        masses: dict[int | None, float] = {None: node.in_word[-1] + node.after_word[-1]}
-        weights = self._weights(node)
-        while len(masses) <= CANDIDATES and (top := weights.max(initial=0)) > 0:
+        masses, weights = dict[int | None, float](), self._weights(node)
+        while len(masses) < CANDIDATES and (top := weights.max(initial=0)) > 0:
             own = self.ids == (token := self.ids[weights == top].min().item())
             masses[token], weights = weights[own].sum(), np.where(own, 0, weights)
-        odds = {token: math.log(x) + self._scored(node, token)[0] for token, x in masses.items()}
+        if self.guesses is not None:
+            spare = self.guess * max(masses.values(), default=0)
+            if (token := int(self.guesses[node.lm_state])) not in (-1, self.blank):
+                masses.setdefault(token, 0)
+            for each in masses:
+                masses[each] += spare * math.exp(min(self._scored(node, each)[0], 0))
+        masses[None] = node.in_word[-1] + node.after_word[-1]
+        odds = {
+            token: math.log(mass * (self.again if token in self.prefix else 1))
+            + self.lm_weight * max(self._scored(node, token)[0], -1e4)
+            for token, mass in masses.items()
+            if mass > 0
+        }
         total = np.logaddexp.reduce([*odds.values()])
         return [(token, x - total) for token, x in odds.items() if token is not None]
 
@@ -81,8 +98,7 @@ class _Row:
         return (node.after_word[:-1, None] + unbroken + self.jump) * self.probs
 
     def _scored(self, node: _Node, token: int | None) -> tuple[float, int]:
-        log_prob, state = (0, 0) if self.lm is None else self.lm.step(node.lm_state, token)
-        return self.lm_weight * max(log_prob, -1e4), state
+        return (0, 0) if self.lm is None else self.lm.step(node.lm_state, token)
 
 
 def draft_tree(
@@ -97,12 +113,14 @@ def draft_tree(
     by_id: Tensor | None,
     links: Tensor,
     weights: Tensor,
+    guesses: Tensor | None,
     lm_weight: float,
     temperature: float,
     skip: float,
     stay: float,
     jump: float,
-    discount: float,
+    guess: float,
+    again: float,
     *outputs: Tensor,
 ) -> None:
     lengths = check.within("lengths", lengths, 0, log_prob.shape[1])
@@ -118,23 +136,25 @@ def draft_tree(
         probs = np.exp(odds / temperature) * (odds / temperature >= LEAST_LOG)
         probs /= probs.sum(1, keepdims=True).clip(min=1)
         blanks = skip + (1 - skip) * (probs * (ids == blank)).sum(1)
-        row = _Row(probs * (ids != blank), ids, blanks.tolist(), lm, lm_weight, stay, jump)
+        lattice, constants = (
+            (probs * (ids != blank), ids, blanks.tolist()),
+            (stay, jump, guess, again),
+        )
+        row = _Row(*lattice, lm, guesses, written, blank, lm_weight, *constants)
         tree = [(written[-1] if written else pad_id, -1, count)]
         if frames and size:
-            _grow(row, written, tree, size, discount)
+            _grow(row, tree, size)
         columns = zip(*tree, *[(pad_id, -1, count)] * (size + 1 - len(tree)), strict=True)
         for out, values in zip(outputs, (*columns, len(tree) - 1), strict=True):
             out[b] = out.new_tensor(values)
 
 
-def _grow(
-    row: _Row, prefix: list[int], tree: list[tuple[int, int, int]], size: int, discount: float
-) -> None:
+def _grow(row: _Row, tree: list[tuple[int, int, int]], size: int) -> None:
     """Adds each new node's token, parent and position. A tie goes to the earliest candidate."""
-    nodes, cost, frontier = [row.root(prefix)], 0.0, list[tuple[float, int, int, int]]()
+    nodes, cost, frontier = [row.root()], 0.0, list[tuple[float, int, int, int]]()
     for last in range(size):
         for rank, (token, log_prob) in enumerate(row.candidates(nodes[last])):
-            heapq.heappush(frontier, (cost - log_prob - math.log(discount), last, rank, token))
+            heapq.heappush(frontier, (cost - log_prob, last, rank, token))
         if not frontier:
             return
         cost, parent, _, token = heapq.heappop(frontier)

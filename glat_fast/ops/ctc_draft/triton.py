@@ -12,7 +12,7 @@ from glat_fast.ops._common.triton import INF, OPTIONS
 from glat_fast.ops.ctc_draft import reference
 from glat_fast.ops.ngram_lm import trie
 
-_LANES = tl.constexpr(reference.CANDIDATES + 1)  # the last is the end's
+_LANES = tl.constexpr(reference.CANDIDATES + 2)  # the last two: the language model's, and the end's
 _HISTORY, _FLOOR = tl.constexpr(reference.HISTORY), tl.constexpr(reference.FLOOR)
 _LEAST_LOG, _LAST_ID = tl.constexpr(reference.LEAST_LOG), tl.constexpr(2**31 - 1)
 _START, _END = tl.constexpr(trie.START), tl.constexpr(trie.END)
@@ -158,7 +158,7 @@ def _candidates(
     in_word, after_word = _forward(from_ptr, frames + lanes, lanes == 0, frames)
     masses = tl.where(lanes == _LANES - 1, tl.sum(in_word + after_word), 0.0)
     tokens, lane = tl.zeros((_LANES,), tl.int32), tl.zeros((), tl.int32)
-    while (heaviest > 0) & (lane < _LANES - 1):
+    while (heaviest > 0) & (lane < _LANES - 2):
         tl.debug_barrier()
         taken, mass, heaviest = token, tl.zeros((), tl.float32), tl.zeros((), tl.float32)
         for start in range(0, entries, ENTRIES):
@@ -175,6 +175,16 @@ def _candidates(
         )
         lane += 1
     return tokens, masses
+
+
+@triton.jit
+def _among(tokens, prefix_ptr, written):
+    found = tl.zeros((_LANES,), tl.int32)
+    for start in range(0, written, _LANES):
+        i = start + tl.arange(0, _LANES)
+        ids = tl.load(prefix_ptr + i, mask=i < written, other=-1).to(tl.int32)
+        found += tl.sum((tokens[:, None] == ids[None, :]).to(tl.int32), 1)
+    return found > 0
 
 
 @triton.jit
@@ -206,9 +216,9 @@ def _scored(by_id_ptr, links_ptr, lm_ptr, pieces, lm_stride, state, tokens):
 )
 def _draft_kernel(
     log_prob_ptr, indices_ptr, lengths_ptr, prefix_ptr, prefix_lengths_ptr, by_id_ptr, links_ptr,
-    lm_ptr, floats_ptr, ints_ptr, tokens_ptr, parents_ptr, positions_ptr, sizes_ptr,
+    lm_ptr, guesses_ptr, floats_ptr, ints_ptr, tokens_ptr, parents_ptr, positions_ptr, sizes_ptr,
     most_frames, columns, room, nodes, blank, pad_id, pieces, lm_stride,
-    floats_stride, ints_stride, lm_weight, temperature, skip, stay, jump, discount,
+    floats_stride, ints_stride, lm_weight, temperature, skip, stay, jump, guess, again,
     FRAMES: tl.constexpr, ENTRIES: tl.constexpr,
 ):  # fmt: skip
     row, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, _LANES)
@@ -268,14 +278,24 @@ def _draft_kernel(
                 forwards_ptr + size * vector, token, probs_ptr, ids_ptr, weights_ptr, frames,
                 columns, jump, ENTRIES,
             )  # fmt: skip
-            odds, states = tl.where(masses > 0, tl.log(masses), -INF), tl.zeros_like(children)
+            odds, states = tl.zeros_like(masses), tl.zeros_like(children)
             if links_ptr is not None:
+                listed, guessed = (masses > 0) & (lanes < _LANES - 1), tl.load(guesses_ptr + state)
+                spare = guess * tl.max(tl.where(listed, masses, 0.0))
+                new = tl.sum((listed & (children == guessed)).to(tl.int32)) == 0
+                added = (lanes == _LANES - 2) & new & (guessed >= 0) & (guessed != blank)
+                children = tl.where(added, guessed, children)
                 log_probs, states = _scored(
                     by_id_ptr, links_ptr, lm_ptr, pieces, lm_stride, state, children
                 )
+                masses += tl.where(listed | added, spare * tl.exp(tl.minimum(log_probs, 0.0)), 0.0)
                 odds += lm_weight * tl.maximum(log_probs, -1e4)
+            masses *= tl.where(
+                _among(children, prefix_ptr, written) & (lanes < _LANES - 1), again, 1.0
+            )
+            odds += tl.where(masses > 0, tl.log(masses), -INF)
             odds -= tl.max(odds)
-            odds += score + tl.log(discount / tl.sum(tl.exp(odds)))
+            odds += score - tl.log(tl.sum(tl.exp(odds)))
             tl.store(scores_ptr + size * _LANES + lanes, tl.where(lanes < _LANES - 1, odds, -INF))
             tl.store(children_ptr + size * _LANES + lanes, children)
             tl.store(states_ptr + size * _LANES + lanes, states)
@@ -316,12 +336,14 @@ def draft_tree(
     by_id: Tensor | None,
     links: Tensor | None,
     weights: Tensor | None,
+    guesses: Tensor | None,
     lm_weight: float,
     temperature: float,
     skip: float,
     stay: float,
     jump: float,
-    discount: float,
+    guess: float,
+    again: float,
     *outputs: Tensor,
 ) -> None:
     (batch, frames, columns), nodes = log_prob.shape, size + 1
@@ -332,8 +354,8 @@ def draft_tree(
     lm_sizes = (0, 0) if by_id is None or links is None else (len(by_id), links.shape[1])
     block = 32 if frames <= 32 else 128
     _draft_kernel[(batch,)](
-        log_prob, indices, lengths, prefix, prefix_lengths, by_id, links, weights, floats, ints,
-        *outputs, frames, columns, prefix.shape[1], nodes, blank, pad_id, *lm_sizes,
-        floats.shape[1], ints.shape[1], lm_weight, temperature, skip, stay, jump, discount,
+        log_prob, indices, lengths, prefix, prefix_lengths, by_id, links, weights, guesses,
+        floats, ints, *outputs, frames, columns, prefix.shape[1], nodes, blank, pad_id, *lm_sizes,
+        floats.shape[1], ints.shape[1], lm_weight, temperature, skip, stay, jump, guess, again,
         FRAMES=block, ENTRIES=4 * block, num_warps=1, maxnreg=255, **OPTIONS,
     )  # fmt: skip

@@ -25,12 +25,13 @@ class NGramLM:
             *map(torch.from_numpy, (trie.by_id.astype("i4"), trie.links(), weights))
         )
         self._copies: dict[torch.device, Tables] = {}
+        self._guesses: dict[torch.device, torch.Tensor] = {}
 
     @classmethod
     def of(cls, tables: Tables) -> "NGramLM":
         """From another's own tables, which are not checked again."""
         lm = cls.__new__(cls)
-        lm.tables, lm._copies = tables, {}
+        lm.tables, lm._copies, lm._guesses = tables, {}, {}
         return lm
 
     @classmethod
@@ -61,6 +62,12 @@ class NGramLM:
         if device not in self._copies:
             self._copies[device] = Tables(*(table.to(device) for table in self.tables))
         return self._copies[device]
+
+    def guesses_on(self, device: torch.device) -> torch.Tensor:
+        """`Tables.guesses`, made at the first call."""
+        if device not in self._guesses:  # another thread's recorded call may point into the first
+            self._guesses.setdefault(device, torch.from_numpy(self.tables.guesses()).to(device))
+        return self._guesses[device]
 
     def renumbered(self, new_ids: torch.Tensor) -> "NGramLM":
         """The same model, in which id i has become `new_ids[i]`."""

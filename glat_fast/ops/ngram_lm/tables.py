@@ -30,6 +30,31 @@ class Tables(NamedTuple):
                 return total + float(log_probs[at]), int(at)
             state, total = suffixes[state], total + float(backoffs[state])
 
+    def guesses(self) -> np.ndarray:
+        """For each state, the likeliest token of those that have followed it, or else its suffix.
+
+        It is -1 where only the empty history is left.
+        """
+        (words, children, suffixes), by_id = self.links.numpy(), self.by_id.numpy()
+        tokens = np.full(children[1] - 1, -1, np.int32)
+        tokens[by_id] = np.arange(len(by_id))
+        tokens[: END + 1] = -1
+        tokens, counts = tokens[words[:-1]], np.diff(children)
+        scores = np.where(tokens < 0, -np.inf, self.weights.numpy()[0, :-1])
+        parents = np.flatnonzero(counts)
+        tops = np.maximum.reduceat(scores, children[parents]).repeat(counts[parents])
+        best = 1 + np.flatnonzero((scores[1:] == tops) & (tops > -np.inf))
+        owners, first = np.unique(children.searchsorted(best, "right") - 1, return_index=True)
+        guesses = np.full(len(words), -1, np.int32)
+        guesses[owners] = tokens[best[first]]
+        guesses[0], states = -1, np.flatnonzero(guesses < 0)
+        shorter = suffixes[states]
+        while len(states):
+            guesses[states] = guesses[shorter]
+            waiting = (guesses[states] < 0) & (shorter > 0)
+            states, shorter = states[waiting], suffixes[shorter[waiting]]
+        return guesses
+
     def trie(self) -> Trie:
         words, children, _ = self.links.numpy()
         parents = np.append(0, np.arange(len(words) - 1).repeat(np.diff(children)))
