@@ -15,34 +15,31 @@ void draft_tree(py::handle log_prob, py::handle indices, py::handle lengths, py:
   const Tensor written(prefix, "prefix", {batch, kAny});
   check_range(&size, 1, 0, INT16_MAX, "size");
   const auto tree = [&](py::handle out) { return Tensor(out, "out", {batch, size + 1}).ids(); };
-  const CtcDraft a{
-      batch,
-      frames,
-      columns,
-      written.size(1),
-      size + 1,
-      table.flat_rows(),
-      Tensor(indices, "indices", {batch, frames, columns}).ids(),
-      Tensor(lengths, "lengths", {batch}).ids(),
-      written.ids(),
-      Tensor(prefix_lengths, "prefix_lengths", {batch}).ids(),
-      blank,
-      pad_id,
-      view_ngrams(by_id, links, weights),
-      links.is_none()
-          ? nullptr
-          : Tensor(guesses, "guesses", {Tensor(links, "links", {3, kAny}).size(1)}).ints(),
-      lm_weight,
-      temperature,
-      skip,
-      stay,
-      jump,
-      guess,
-      again,
-      tree(tokens),
-      tree(parents),
-      tree(positions),
-      Tensor(sizes, "out", {batch}).ids()};
+  const CtcDraft a{batch,
+                   frames,
+                   columns,
+                   written.size(1),
+                   size + 1,
+                   table.flat_rows(),
+                   Tensor(indices, "indices", {batch, frames, columns}).ids(),
+                   Tensor(lengths, "lengths", {batch}).ids(),
+                   written.ids(),
+                   Tensor(prefix_lengths, "prefix_lengths", {batch}).ids(),
+                   blank,
+                   pad_id,
+                   view_ngrams(by_id, links, weights),
+                   view_guesses(guesses, links),
+                   lm_weight,
+                   temperature,
+                   skip,
+                   stay,
+                   jump,
+                   guess,
+                   again,
+                   tree(tokens),
+                   tree(parents),
+                   tree(positions),
+                   Tensor(sizes, "out", {batch}).ids()};
   check_range(a.lengths, batch, 0, frames, "lengths");
   check_range(a.prefix_lengths, batch, 0, a.room, "prefix_lengths");
   for (int64_t b = 0; b < batch; ++b) {

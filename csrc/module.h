@@ -34,6 +34,12 @@ inline NGrams view_ngrams(py::handle by_id, py::handle links, py::handle weights
           log_probs,      log_probs + stride};
 }
 
+// For each of a language model's states, a token. Optional.
+inline const int32_t* view_guesses(py::handle guesses, py::handle links) {
+  if (guesses.is_none()) return nullptr;
+  return Tensor(guesses, "guesses", {Tensor(links, "its links", {3, kAny}).size(1)}).ints();
+}
+
 void bind_glance(py::module_& module);
 void bind_ctc(py::module_& module);
 void bind_trees(py::module_& module);

@@ -72,8 +72,8 @@ class Runner:
         self.max_source = min(reader.config.max_source for reader in readers)
         if model.architecture.causal:  # its translation must have room to end
             self.max_source = min(self.max_source, max(1, model.config.max_target * 2 // 5))
-        # A narrow model needs more rows to outweigh Python's cost for each batch.
-        self.thread_tokens = 2048 if model.config.width <= 128 else 1024
+        # A step of a left-to-right decoder has only one token of each sentence.
+        self.thread_tokens = 4096 if model.architecture.causal else 2048
         self._rows = model.architecture.decoder_rows(search)
         self._records = model.architecture.recordable and search.reranker is None
         self._local = threading.local()

@@ -33,6 +33,7 @@ MAX_TOKENS = 50_000_000  # bounds the memory that counting takes
 MAX_VALID_LINES, BATCH_LINES = 1000, 32
 # The first strides of each weight's search. The last two are a lexicon's.
 STRIDES = {"lm_weight": 0.2, "token_bonus": 1.0, "unknown_penalty": 2.0, "word_bonus": 1.0}
+GUESS_PENALTIES = (None, 12.0, 9.0, 6.0)
 UNKNOWN_PENALTY, MAX_WORDS = 8.0, 200_000
 LEAST_SHARES = {1: 1e-5, 2: 2e-5, 3: 5e-6, 4: 1.5e-6}  # of the text, by a word's length
 _WORD = regex.compile(r"\p{L}+")
@@ -128,6 +129,9 @@ def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.
         while here != best:
             here = best
             best = max(_neighbours(best, names, share), key=lambda near: sum(scores(near)))
+    if start.words:
+        guessing = (replace(best, guess_penalty=penalty) for penalty in GUESS_PENALTIES)
+        best = max(guessing, key=lambda near: sum(scores(near)))
     greedy, found = scores(start, 1), scores(best)
     weights = ", ".join(f"{name} {getattr(best, name):g}" for name in names)
     log.info("valid BLEU is %.2f greedy, and %.2f with a beam (%s)", greedy[0], found[0], weights)
