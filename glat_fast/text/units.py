@@ -1,5 +1,7 @@
 """Sees that a number keeps its unit or currency."""
 
+from functools import cache
+
 from glat_fast.text import quantities
 from glat_fast.text.conventions import CURRENCIES, Conventions, Meanings
 from glat_fast.text.edits import Edit
@@ -12,6 +14,7 @@ def _dimensions(meanings: Meanings) -> set[str]:
     return {"currency" if x in CURRENCIES else x.partition("-")[0] for x in meanings}
 
 
+@cache
 def _kinds(meanings: Meanings) -> set[str]:
     """Beside a number, a model mistakes a unit for any other of its kind."""
     apart = ("currency", "duration", "concentr")
@@ -22,6 +25,14 @@ def _confused(unit: Unit, other: Unit) -> bool:
     return unit.meanings.isdisjoint(other.meanings) and bool(
         _kinds(unit.meanings) & _kinds(other.meanings)
     )
+
+
+@cache
+def _spellings(meanings: Meanings, language: Conventions) -> tuple[set[str], list[str]]:
+    """The stems of a unit's names, and its symbols."""
+    names = (name for name, its in language.names.items() if its & meanings)
+    symbols = [text for text, its in language.symbols.items() if its & meanings]
+    return {name[: max(_SHORTEST_STEM, len(name) - 2)] for name in names}, symbols
 
 
 class Units:
@@ -70,9 +81,8 @@ class Units:
 
     def _mentions(self, unit: Unit, language: Conventions) -> bool:
         output, lower = self._output, self._output.lower()
-        names = (name for name, its in language.names.items() if its & unit.meanings)
-        symbols = (text for text, its in language.symbols.items() if its & unit.meanings)
-        return any(name[: max(_SHORTEST_STEM, len(name) - 2)] in lower for name in names) or any(
+        stems, symbols = _spellings(unit.meanings, language)
+        return any(stem in lower for stem in stems) or any(
             f" {text} " in f" {output} " if text.isalpha() else text in output for text in symbols
         )
 

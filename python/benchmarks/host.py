@@ -48,7 +48,9 @@ def main(text: Path, plain: bool = False, limit: int = 6) -> None:
     """With --plain, nothing is split or protected. One thread must be done in --limit seconds."""
     logging.disable()
     _remembering()
-    lines, translator = text.read_text("utf-8").splitlines(), Translator.load(device="cpu")
+    # A lone word would go to the teacher.
+    lines = [line for line in text.read_text("utf-8").splitlines() if " " in line]
+    translator = Translator.load(device="cpu")
     options: dict[str, Any] = {"split": not plain, "protect": not plain, "one_pass": True}
 
     def work(_: int) -> None:
