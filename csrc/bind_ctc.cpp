@@ -73,11 +73,10 @@ Lexicon view_lexicon(py::handle text, py::handle starts, int64_t words, NGrams l
 void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths, int64_t blank,
                      int64_t pad_id, int64_t beam, int64_t n_best, py::handle by_id,
                      py::handle links, py::handle weights, float lm_weight, float token_bonus,
-                     py::handle guesses, float guess_penalty, py::handle text, py::handle starts,
-                     int64_t words, py::handle word_by_id, py::handle word_links,
-                     py::handle word_weights, float word_weight, float word_bonus,
-                     float unknown_penalty, float most_gained, py::handle known, py::handle tokens,
-                     py::handle out_lengths, py::handle scores) {
+                     py::handle text, py::handle starts, int64_t words, py::handle word_by_id,
+                     py::handle word_links, py::handle word_weights, float word_weight,
+                     float word_bonus, float unknown_penalty, float most_gained, py::handle known,
+                     py::handle tokens, py::handle out_lengths, py::handle scores) {
   const Tensor table(log_prob, "log_prob", {kAny, kAny, kAny});
   const int64_t batch = table.size(0), frames = table.size(1), columns = table.size(2);
   const Tensor own(known, "known", {batch, kAny});
@@ -95,8 +94,6 @@ void ctc_beam_search(py::handle log_prob, py::handle indices, py::handle lengths
       view_ngrams(by_id, links, weights),
       lm_weight,
       token_bonus,
-      indices.is_none() ? nullptr : view_guesses(guesses, links),
-      guess_penalty,
       view_lexicon(text, starts, words, view_ngrams(word_by_id, word_links, word_weights),
                    word_weight, word_bonus, unknown_penalty, most_gained),
       own ? own.size(1) : 0,

@@ -24,7 +24,6 @@ class Fusion:
     words: str = ""  # that CTC's beam knows, one to a line
     unknown_penalty: float = 0.0
     word_bonus: float = 0.0
-    guess_penalty: float | None = None  # if given, CTC's beam may take the model's own next token
 
     def __post_init__(self) -> None:
         if not (isinstance(self.beam, int) and 1 <= self.beam <= MAX_BEAM):
@@ -33,8 +32,6 @@ class Fusion:
             raise ValueError("lm_weight must not be negative, and token_bonus must be a number")
         if not (self.unknown_penalty >= 0 and abs(self.word_bonus) < 1e6):
             raise ValueError("unknown_penalty must not be negative, and word_bonus must be finite")
-        if not (self.guess_penalty is None or 0 <= self.guess_penalty < 1e6):
-            raise ValueError("guess_penalty must be null, or a number that is not negative")
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("lm", "words")}
@@ -78,8 +75,6 @@ class Search:
             if self.lexicon is not None:
                 options |= {x: getattr(fusion, x) for x in ("unknown_penalty", "word_bonus")}
                 options["lexicon"] = self.lexicon
-            if fusion.guess_penalty is not None:
-                options["guess_penalty"] = fusion.guess_penalty
         return options
 
     @property

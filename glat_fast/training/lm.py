@@ -22,6 +22,7 @@ from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.translator import Translator
 from glat_fast.store import folder, ngrams
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.alphabet import Alphabet
 from glat_fast.text.reading import open_lines
 from glat_fast.text.scoring import bleu_metric
 from glat_fast.training.run import Valid
@@ -33,7 +34,6 @@ MAX_TOKENS = 50_000_000  # bounds the memory that counting takes
 MAX_VALID_LINES, BATCH_LINES = 1000, 32
 # The first strides of each weight's search. The last two are a lexicon's.
 STRIDES = {"lm_weight": 0.2, "token_bonus": 1.0, "unknown_penalty": 2.0, "word_bonus": 1.0}
-GUESS_PENALTIES = (None, 12.0, 9.0, 6.0)
 UNKNOWN_PENALTY, MAX_WORDS = 8.0, 200_000
 LEAST_SHARES = {1: 1e-5, 2: 2e-5, 3: 5e-6, 4: 1.5e-6}  # of the text, by a word's length
 _WORD = regex.compile(r"\p{L}+")
@@ -81,16 +81,21 @@ def estimated(
         raise UserError("there is no text to estimate a language model from")
     lm = ops.NGramLM.estimate(rows, order, max_ngrams=max_ngrams)
     log.info("the language model has %d n-grams, from %d tokens", len(lm), tokens)
-    return _untuned(parts, ngrams.rounded(lm) if parts.compact else lm, known_words(words))
+    known = known_words(words, Alphabet(parts.tokenizer))
+    return _untuned(parts, ngrams.rounded(lm) if parts.compact else lm, known)
 
 
-def known_words(counts: Counter[str]) -> str:
-    """Any may begin a sentence. A short one must be common: most are scraps of other languages."""
+def known_words(counts: Counter[str], alphabet: Alphabet) -> str:
+    """Any may begin a sentence. A short one must be common: most are scraps of other languages.
+
+    A model that has no piece for a word's first letter writes the rest, which is then repaired.
+    """
     total = counts.total()
     words = (
         x for x, n in counts.most_common(MAX_WORDS) if n >= LEAST_SHARES.get(len(x), 0) * total
     )
-    return "\n".join(sorted({form for x in words for form in (x, x[0].upper() + x[1:])}))
+    forms = {form for x in words for form in (x, x[0].upper() + x[1:])}
+    return "\n".join(sorted(forms | {x[1:] for x in forms if x[1:] and alphabet.unspelt(x[0])}))
 
 
 def _untuned(parts: StoredModel, lm: ops.NGramLM, words: str = "") -> Fusion:
@@ -129,9 +134,6 @@ def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.
         while here != best:
             here = best
             best = max(_neighbours(best, names, share), key=lambda near: sum(scores(near)))
-    if start.words:
-        guessing = (replace(best, guess_penalty=penalty) for penalty in GUESS_PENALTIES)
-        best = max(guessing, key=lambda near: sum(scores(near)))
     greedy, found = scores(start, 1), scores(best)
     weights = ", ".join(f"{name} {getattr(best, name):g}" for name in names)
     log.info("valid BLEU is %.2f greedy, and %.2f with a beam (%s)", greedy[0], found[0], weights)

@@ -9,20 +9,12 @@ namespace {
 
 constexpr int32_t kNone = -1;
 
-// The language model's own token after a labelling, and what taking it adds to each score.
-struct Guess {
-  int32_t token, state;
-  float paths, prior;
-};
-constexpr Guess kNotMade{-2, 0, 0, 0};
-
 // A labelling. Each has one node, however often it leaves the beam and comes back.
 struct Node {
   int32_t parent, token, child, sibling;
   int32_t state;  // of the language model
   int32_t slot;   // in the beam, or kNone
   Prefix word;
-  Guess guess = kNotMade;
 };
 
 // The labelling in `slot`, with `token` added unless that is kNone.
@@ -67,7 +59,6 @@ class Search {
       ids_ = a_.indices ? a_.indices + row * a_.columns : nullptr;
       stay();
       extend();
-      if (a_.guesses) extend_by_guesses();
       advance();
     }
     finish();
@@ -164,30 +155,6 @@ class Search {
         offer({paths[lane] + prior, paths[lane], prior, j, token, next.state});
       }
     }
-  }
-
-  void extend_by_guesses() {
-    const float most = a_.token_bonus + a_.lexicon.most_gained - a_.guess_penalty;
-    for (int32_t j = 0; j < size_ && total_[j] + prior_[j] + most > floor_; ++j) {
-      Guess& guess = nodes_[node_[j]].guess;
-      if (guess.token == kNotMade.token) guess = guess_after(j);
-      const float paths = total_[j] + guess.paths, prior = prior_[j] + guess.prior;
-      if (guess.token == kNone || !(paths + prior > floor_)) continue;
-      bool offered = has_child(j, guess.token);
-      for (int64_t k = 0; k < a_.columns; ++k) offered |= ids_[k] == guess.token;
-      if (!offered) offer({paths + prior, paths, prior, j, guess.token, guess.state});
-    }
-  }
-
-  Guess guess_after(int32_t slot) const {
-    const Node& node = nodes_[node_[slot]];
-    const int32_t token = a_.guesses[node.state];
-    if (token < 0 || token == node.token || token == a_.blank) return {kNone, 0, 0, 0};
-    const Scored next = scored(slot, word_of(a_.lm, token));
-    Prefix word = node.word;
-    const float spelling = a_.lexicon.text ? speller_.add(word, token) : 0;
-    return {token, next.state, next.log_prob - a_.guess_penalty,
-            a_.token_bonus + a_.lm_weight * next.log_prob + spelling};
   }
 
   Scored scored(int32_t slot, int32_t word) const {

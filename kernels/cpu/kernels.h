@@ -133,8 +133,6 @@ struct CtcBeam {
   int64_t blank, pad_id, beam, n_best;
   NGrams lm;
   float lm_weight, token_bonus;  // the weight is not negative
-  const int32_t* guesses;        // optional, and only with `indices`: as a CtcDraft's
-  float guess_penalty;
   Lexicon lexicon;
   int64_t known_size;
   const int64_t* known;  // [batch, known_size], optional: tokens whose words are known

@@ -46,6 +46,6 @@ glat-fast train --init 6 $first --src text/old.en --tgt text/old.de --src text/n
 glat-fast lm --model bundled --text text/news.de --text text/old.de --text text/new.de \
   --text news-references.de --text tatoeba.de --valid-src valid.en --valid-tgt valid-teacher.de
 # These were chosen on valid by broken words and lost meaning too, which `lm` cannot see.
-ranking='{"beam": 16, "lm_weight": 0.6, "token_bonus": 6, "unknown_penalty": 12, "guess_penalty": 10}'
+ranking='{"beam": 16, "lm_weight": 0.6, "token_bonus": 6, "unknown_penalty": 15, "word_bonus": 0}'
 jq ".ranking = $ranking" bundled/config.json > config.json && mv config.json bundled/
 python "$recipes/add_teacher.py" google-t5/t5-small bundled

@@ -133,7 +133,7 @@ def test_lm_reads_an_arpa_file(glat, model, tmp_path):
 def test_lm_refuses_what_it_cannot_use(glat, models, ranked, data, tmp_path):
     before = (ranked / "lm.safetensors").read_bytes()
     for args, cause in [
-        (("--model", models["glat"], "--text", data.tgt), "for a CTC model"),
+        (("--model", models["glat"], "--text", data.tgt), "for a CTC or DAG model"),
         (("--model", ranked), "--text or --arpa"),
         (("--model", ranked, "--text", toy.write(tmp_path / "blank", [" "])), "no text"),
         (("--model", ranked, "--arpa", data.tgt), "as an ARPA file"),

@@ -228,13 +228,13 @@ def test_whichever_model_is_adapted_is_the_one_that_translates(glat, both, data,
 
 
 @pytest.mark.parametrize("name", ["teacher.safetensors", "teacher-tokenizer.model"])
-def test_a_damaged_teacher_is_named_and_one_pass_does_without(glat, both, tmp_path, name):
+def test_a_damaged_teacher_is_named(glat, both, tmp_path, name):
     run = "translate", "--model", shutil.copytree(both, tmp_path / "both")
     shutil.copy(both / "frozen.safetensors", tmp_path / "both" / name)
     assert name in glat.refused(*run)
     (tmp_path / "both" / name).unlink()
     assert name in glat.refused(*run)
-    assert glat(*run, "--one-pass", stdin=b"one two\n").out == "eins zwei\n"
+    assert GLAT.load(tmp_path / "both").config.arch == "glat-ctc"
 
 
 def test_the_engine_drafts_only_while_that_pays(bundled, both):

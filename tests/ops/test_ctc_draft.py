@@ -84,6 +84,12 @@ def test_the_language_model_adds_a_token_that_the_lattice_lacks(run):
     assert 9 not in run.ctc_draft(*args, **OPTIONS).tokens
 
 
+def test_it_compiles_with_a_new_language_model():
+    lm, args = ops.NGramLM.estimate([[1, 9, 2]]), (*sure_of([1, 0, 2]), ids([[1]]), ids([1]), 3)
+    compiled = torch.compile(ops.ctc_draft, fullgraph=True, backend="eager")
+    assert 9 in compiled(*args, **OPTIONS, lm=lm).tokens
+
+
 def test_a_token_that_the_prefix_has_ranks_lower(run):
     lattice = ids([[[4, 4], [0, 0], [4, 5]]]), ids([3])
     log_prob = torch.tensor([[[0.5, 0.5], [0.5, 0.5], [0.6, 0.4]]]).log()

@@ -1,14 +1,12 @@
 import itertools
 import math
 import re
-from functools import partial
 
 import pytest
 import torch
 from harness import assert_near, ids
 
 from glat_fast import backend, ops
-from glat_fast.ops.ngram_lm.tables import FIRST_STATE
 
 PIECES = ["<blank>", "▁a", "b", "▁ab", "ü.b", "|"]
 WORDS = ["ab", "abb", "aü", "b"]
@@ -77,33 +75,7 @@ def test_a_narrow_beam_follows_the_reference(lexicon):
     )
 
 
-def test_a_guess_finishes_a_word_at_its_stated_cost(each):
-    """The frames spell "a", and the language model knows that a "b" follows."""
-    lm, lattice = ops.NGramLM.estimate([[1, 2]] * 9), (torch.zeros(1, 3, 1), ids([[[1], [0], [5]]]))
-    options = {"blank": 0, "pad_id": -1, "lm": lm, "lm_weight": 0, "unknown_penalty": 9}
-    search = partial(each.ctc_beam_search, *lattice, lexicon=ops.Lexicon(WORDS, PIECES), **options)
-    assert search().tokens.tolist() == search(guess_penalty=20).tokens.tolist() == [[[1, 5, -1]]]
-    found = search(guess_penalty=2, n_best=2)
-    assert [1, 2, 5] in found.tokens[0].tolist()
-    after_a = lm.tables.step(FIRST_STATE, 1)[1]
-    assert_near(found.scores[0, 0], lm.tables.step(after_a, 2)[0] - 2)
-
-
-@pytest.mark.parametrize("beam", [3, 20])
-def test_a_beam_that_guesses_follows_the_reference(lexicon, beam):
-    lattice = (2 * torch.randn(8, 20, 6)).log_softmax(2).topk(2)
-    options = {"blank": 0, "pad_id": -1, "beam": beam, "n_best": 3, "unknown_penalty": 1}
-    options |= {"lm": ops.NGramLM.estimate(torch.randint(1, 6, (40, 5)).tolist(), 3)}
-    search = partial(ops.ctc_beam_search, *lattice, lexicon=lexicon, token_bonus=1, **options)
-    with backend("reference"):
-        wanted = search(guess_penalty=0.5)
-    torch.testing.assert_close(search(guess_penalty=0.5), wanted)
-    assert not torch.equal(search().tokens, wanted.tokens)
-
-
 def test_mistakes():
-    with pytest.raises(ValueError, match="needs an lm"):
-        ops.ctc_beam_search(torch.zeros(1, 1, 6), blank=0, pad_id=-1, guess_penalty=1)
     with pytest.raises(ValueError, match="white space"):
         ops.Lexicon(["New York"], PIECES)
     with pytest.raises(TypeError, match="words must be"):

@@ -8,6 +8,8 @@ from torch import Tensor
 from glat_fast.ops._common.chain_triton import LAUNCH, UNSPECIALISED, open_chain, rows, steps
 from glat_fast.ops._common.triton import INF, dot, nan
 
+ROW_LAUNCH = LAUNCH | {"TILE": 32}  # with two products, a larger tile spills
+
 
 @triton.jit
 def _leaving(scores_ptr, incoming_ptr, places, width):
@@ -157,11 +159,11 @@ def chain_backward(
     rest = targets, incoming, factors, by_scores.zero_(), (used := torch.empty_like(lengths))
     _posterior_kernel[(batch,)](*chain, lengths, *rest, *sizes, **LAUNCH)
     if ids.numel() and left.numel():
-        tiles = triton.cdiv(width, LAUNCH["TILE"]), triton.cdiv(rank, LAUNCH["DEPTH"])
+        tiles = triton.cdiv(width, ROW_LAUNCH["TILE"]), triton.cdiv(rank, LAUNCH["DEPTH"])
         by_rows, words = left.new_empty(ids.numel(), rank), ids.clamp(0, vocab - 1).flatten()
         for is_right, out in ((False, by_left), (True, by_right)):
             _row_gradient_kernel[(batch * positions, *tiles)](
-                *chain, *rest, by_rows.zero_(), *sizes, RIGHT=is_right, **LAUNCH
+                *chain, *rest, by_rows.zero_(), *sizes, RIGHT=is_right, **ROW_LAUNCH
             )
             out += torch.ops.aten.embedding_dense_backward(by_rows, words, vocab, -1, False)
     real = torch.arange(positions, device=used.device) < used[:, None]

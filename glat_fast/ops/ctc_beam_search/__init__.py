@@ -22,7 +22,6 @@ def ctc_beam_search(
     lm: NGramLM | None = None,
     lm_weight: float = 0.5,
     token_bonus: float = 0.0,
-    guess_penalty: float | None = None,
     lexicon: Lexicon | None = None,
     unknown_penalty: float = 10.0,
     word_weight: float = 0.5,
@@ -30,9 +29,6 @@ def ctc_beam_search(
     known: Tensor | None = None,
 ) -> Labellings:
     """The likeliest labellings under `log_prob` [B, T, V], or under `linear_topk`'s two results.
-
-    With a `guess_penalty`, a frame that lacks `lm`'s likeliest next token offers that too, at its
-    log-probability under `lm` less the penalty.
 
     With a `lexicon`, each word gains `word_bonus`, and `word_weight` times its log-probability
     under any model over words. One that is neither listed, nor spelt by its row of the ids `known`
@@ -57,12 +53,6 @@ def ctc_beam_search(
     if not 0 <= blank < (log_prob.shape[2] if indices is None else 2**31):
         raise ValueError(f"blank is {blank}, outside the vocabulary")
     search = check_beam(beam, n_best, lm, lm_weight, token_bonus)
-    guesses: tuple[Tensor | None, float] = None, 0.0
-    if guess_penalty is not None:
-        if lm is None:
-            raise ValueError("guess_penalty needs an lm")
-        penalty = check.number("guess_penalty", guess_penalty, low=0)
-        guesses = lm.guesses_on(torch.device("cpu")), penalty
     if not (lexicon is None or isinstance(lexicon, Lexicon)):
         raise TypeError(f"lexicon must be a Lexicon, not {type(lexicon).__name__}")
     if known is not None:
@@ -83,7 +73,7 @@ def ctc_beam_search(
         0.0 if lexicon is None else max(0.0, word_bonus) * lexicon.most_words,
     )
     frames = log_prob.detach().cpu().contiguous(), indices, lengths
-    found = _ctc_beam_search(backend, *frames, blank, pad_id, *search, *guesses, *words, known)
+    found = _ctc_beam_search(backend, *frames, blank, pad_id, *search, *words, known)
     return Labellings(*[part.to(device) for part in found])
 
 
@@ -101,8 +91,6 @@ def _ctc_beam_search(
     weights: Tensor | None,
     lm_weight: float,
     token_bonus: float,
-    guesses: Tensor | None,
-    guess_penalty: float,
     text: Tensor | None,
     starts: Tensor | None,
     words: int,

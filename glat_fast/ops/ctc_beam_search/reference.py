@@ -2,7 +2,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glat_fast.ops._common.checks import not_probabilities, within
 from glat_fast.ops.beams import Labelling, Prior
-from glat_fast.ops.ngram_lm.tables import FIRST_STATE, Tables
+from glat_fast.ops.ngram_lm.tables import Tables
 
 MOST_KNOWN = 64  # of a row's own words that the lexicon lacks
 
@@ -61,8 +61,6 @@ def ctc_beam_search(
     weights: Tensor,
     lm_weight: float,
     token_bonus: float,
-    guesses: Tensor | None,
-    guess_penalty: float,
     text: Tensor | None,
     starts: Tensor,
     count: int,
@@ -80,8 +78,7 @@ def ctc_beam_search(
 ) -> None:
     not_probabilities("log_prob", log_prob, lengths)
     batch, frames, columns = log_prob.shape
-    lm = None if links is None else Tables(by_id, links, weights)
-    prior = Prior(lm, lm_weight, token_bonus)
+    prior = Prior(None if links is None else Tables(by_id, links, weights), lm_weight, token_bonus)
     word_lm = None if word_links is None else Tables(word_by_id, word_links, word_weights)
     word_prior = Prior(word_lm, word_weight, word_bonus)
     lexicon = None if text is None else _Words(text, starts, count, word_prior, unknown_penalty)
@@ -90,15 +87,6 @@ def ctc_beam_search(
         return prior.score(labelling, ended) + (
             lexicon.score(own, labelling, ended) if lexicon else 0
         )
-
-    @cache
-    def guessed(labelling: Labelling) -> dict[int, float]:
-        if lm is None or guesses is None:
-            return {}
-        state = reduce(lambda state, token: lm.step(state, token)[1], labelling, FIRST_STATE)
-        if (token := int(guesses[state])) in (-1, blank, *labelling[-1:]):
-            return {}
-        return {token: lm.step(state, token)[0] - guess_penalty}
 
     ids = torch.arange(columns).expand_as(log_prob) if indices is None else indices
     used = [frames] * batch if lengths is None else within("lengths", lengths, 0, frames).tolist()
@@ -109,18 +97,14 @@ def ctc_beam_search(
         rows = within("indices", ids[b, :size], 0, 2**31 - 1).tolist(), clean[b, :size].tolist()
         row = [dict(sorted(zip(*frame, strict=True))) for frame in zip(*rows, strict=True)]
         for n, (score, words) in enumerate(
-            _search(row, blank, beam, cache(partial(added, own)), guessed)[:n_best]
+            _search(row, blank, beam, cache(partial(added, own)))[:n_best]
         ):
             tokens[b, n, : len(words)] = torch.tensor(words)
             sizes[b, n], scores[b, n] = len(words), score
 
 
 def _search(
-    frames: list[dict[int, float]],
-    blank: int,
-    beam: int,
-    prior: Score,
-    guessed: Callable[[Labelling], dict[int, float]],
+    frames: list[dict[int, float]], blank: int, beam: int, prior: Score
 ) -> list[tuple[float, Labelling]]:
     """A labelling has the score of its paths that end in a blank, and of those that do not."""
     kept: dict[Labelling, list[float]] = {(): [0.0, -np.inf]}
@@ -128,8 +112,7 @@ def _search(
         new: dict[Labelling, list[float]] = defaultdict(lambda: [-np.inf, -np.inf])
         for words, (by_blank, by_word) in kept.items():
             total = np.logaddexp(by_blank, by_word)
-            guess = {x: p for x, p in guessed(words).items() if (*words, x) not in kept}
-            for token, log_prob in (guess | frame).items():
+            for token, log_prob in frame.items():
                 ways = [(words, 0, total)] if token == blank else [((*words, token), 1, total)]
                 if words[-1:] == (token,):
                     ways = [(words, 1, by_word), ((*words, token), 1, by_blank)]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from glat_fast.ops._common.triton import INF, OPTIONS, dot, nan
 
-LAUNCH = {"TILE": 32, "DEPTH": 32, "num_warps": 4, "maxnreg": 255, **OPTIONS}
+LAUNCH = {"TILE": 32, "DEPTH": 16, "num_warps": 8, "maxnreg": 255, **OPTIONS}
 UNSPECIALISED = ["vertices", "heads", "depth", "reach"]
 
 
@@ -53,20 +53,9 @@ def _total_kernel(
     for start in range(band, size, TILE):
         j = start + tl.arange(0, TILE)
         scores = _scores(
-            queries_ptr,
-            keys_ptr,
-            bias_ptr,
-            first,
-            i,
-            j,
-            size,
-            heads,
-            depth,
-            reach,
-            scale,
-            TILE,
-            DEPTH,
-        )
+            queries_ptr, keys_ptr, bias_ptr, first, i, j, size, heads, depth, reach, scale,
+            TILE, DEPTH,
+        )  # fmt: skip
         new_top = tl.maximum(top, tl.max(scores, 1))
         total = total * tl.exp(top - new_top) + tl.sum(tl.exp(scores - new_top[:, None]), 1)
         top = new_top
@@ -89,20 +78,9 @@ def _mixing_kernel(
     for head in range(tl.where(tl.program_id(2) >= tl.program_id(1), heads, 0)):
         first = row * vertices * heads + head
         scores = _scores(
-            queries_ptr,
-            keys_ptr,
-            bias_ptr,
-            first,
-            i,
-            j,
-            size,
-            heads,
-            depth,
-            reach,
-            scale,
-            TILE,
-            DEPTH,
-        )
+            queries_ptr, keys_ptr, bias_ptr, first, i, j, size, heads, depth, reach, scale,
+            TILE, DEPTH,
+        )  # fmt: skip
         totals = tl.load(totals_ptr + first + i * heads, mask=i < size, other=0.0)
         gates = tl.load(gates_ptr + first + i * heads, mask=i < size - 1, other=0.0)
         mixed += tl.exp(scores - totals[:, None]) * gates[:, None]
@@ -135,20 +113,9 @@ def _gate_gradient_kernel(
     for start in range(band, size, TILE):
         j = start + tl.arange(0, TILE)
         scores = _scores(
-            queries_ptr,
-            keys_ptr,
-            bias_ptr,
-            first,
-            i,
-            j,
-            size,
-            heads,
-            depth,
-            reach,
-            scale,
-            TILE,
-            DEPTH,
-        )
+            queries_ptr, keys_ptr, bias_ptr, first, i, j, size, heads, depth, reach, scale,
+            TILE, DEPTH,
+        )  # fmt: skip
         chances, grad = _chances(
             scores, totals_ptr, grad_ptr, row, first, i, j, size, vertices, heads
         )
@@ -172,20 +139,9 @@ def _head_gradient_kernel(
         other = start + tl.arange(0, TILE)
         i, j = other if KEYS else own, own if KEYS else other
         scores = _scores(
-            queries_ptr,
-            keys_ptr,
-            bias_ptr,
-            first,
-            i,
-            j,
-            size,
-            heads,
-            depth,
-            reach,
-            scale,
-            TILE,
-            DEPTH,
-        )
+            queries_ptr, keys_ptr, bias_ptr, first, i, j, size, heads, depth, reach, scale,
+            TILE, DEPTH,
+        )  # fmt: skip
         chances, grad = _chances(
             scores, totals_ptr, grad_ptr, row, first, i, j, size, vertices, heads
         )

@@ -26,6 +26,7 @@ class NGramLM:
         )
         self._copies: dict[torch.device, Tables] = {}
         self._guesses: dict[torch.device, torch.Tensor] = {}
+        self.guesses_on(torch.device("cpu"))  # now, since torch.compile cannot trace their making
 
     @classmethod
     def of(cls, tables: Tables) -> "NGramLM":
@@ -64,9 +65,11 @@ class NGramLM:
         return self._copies[device]
 
     def guesses_on(self, device: torch.device) -> torch.Tensor:
-        """`Tables.guesses`, made at the first call."""
+        """`Tables.guesses`. A stored model's wait for the first call, to keep start-up short."""
         if device not in self._guesses:  # another thread's recorded call may point into the first
-            self._guesses.setdefault(device, torch.from_numpy(self.tables.guesses()).to(device))
+            made = next(iter(self._guesses.values()), None)
+            made = torch.from_numpy(self.tables.guesses()) if made is None else made
+            self._guesses.setdefault(device, made.to(device))
         return self._guesses[device]
 
     def renumbered(self, new_ids: torch.Tensor) -> "NGramLM":
