@@ -150,7 +150,7 @@ def test_no_random_tree_changes_the_text(form, precision, monkeypatch):
 )
 @pytest.mark.parametrize("form", ["ours", "t5", "marian"])
 def test_every_token_is_within_the_tolerance(form, precision, tolerance, slack):
-    net, ids = network(form, precision), sources()
+    net, ids = network(form, precision), sources(30)
     lattice = lattice_of(net, rows(searched(net, ids)), noise=9)
     found = searched(net, ids, Drafts(lattice, None, lambda rows: 9, tolerance), scoring=True)
     gaps = []

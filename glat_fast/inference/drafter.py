@@ -20,7 +20,7 @@ from glat_fast.model.packing import PAD, Source, send
 from glat_fast.ops.nn import CPU_HAS_BF16
 from glat_fast.store.pairing import piece_ids
 
-TOKENS_PER_PASS = {0: 1.0, 1: 1.65, 3: 2.45, 7: 3.2, 15: 3.85}  # of the bundled model, on news
+TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled model, on news
 # The tokens that a pass takes before arithmetic bounds it, and what each costs until then. A CPU's
 # are measured; a GPU's follows from the hardware's rates, with a margin.
 FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128

@@ -238,5 +238,6 @@ def test_a_language_model_is_carried_over_and_tuned_again(
     (tmp_path / "c/config.json").unlink()
     glat("train", "--out", tmp_path / "c", "--resume")
     kept = json.loads((tmp_path / "c/config.json").read_text())["ranking"]
-    assert kept == ({"lm_weight": 0.25, "token_bonus": 1.0, "beam": 8} if beam > 1 else {})
+    tuned = {"lm_weight": 0.25, "token_bonus": 1, "beam": 8, "unknown_penalty": 0, "word_bonus": 0}
+    assert kept == (tuned if beam > 1 else {})
     assert (tmp_path / "c/lm.safetensors").exists() == (beam > 1)
