@@ -24,9 +24,9 @@ from glat_fast.ops.nn.attention.layout import Spans
 from glat_fast.ops.nn.attention.step import Keys, step_attention
 
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
-    "_network.attention.triton": {"TILE": (32, 64, 128), "num_warps": (2, 4, 8)},
-    "_network.attention.step_triton": {"KEYS": (8, 16, 32), "num_warps": (1, 2)},
-    "_network.add_norm.triton": {"ROWS": (1, 4, 16), "num_warps": (4, 8)},
+    "nn.attention.triton": {"TILE": (32, 64, 128), "num_warps": (2, 4, 8)},
+    "nn.attention.step_triton": {"KEYS": (8, 16, 32), "num_warps": (1, 2)},
+    "nn.add_norm.triton": {"ROWS": (1, 4, 16), "num_warps": (4, 8)},
     "linear_argmax.triton": {"ROWS": (64, 128), "WORDS": (128, 256), "num_stages": (2, 3, 4)},
 }
 WIDTH, HEADS, FRAMES, PIECES = 512, 8, 90, 3000  # as in the bundled model
