@@ -7,7 +7,7 @@ int64_t whole_strips(int64_t n) { return (n + kStrip - 1) / kStrip * kStrip; }
 
 void check_depth(int64_t depth) { check_range(&depth, 1, 1, kMaxDepth, "the width"); }
 
-// A glat_fast.ops._network.int8.layout.Packed, or None.
+// A glat_fast.ops.nn.int8.layout.Packed, or None.
 Packed packed(py::handle weight) {
   if (weight.is_none()) return {};
   const py::tuple fields = weight.cast<py::tuple>();

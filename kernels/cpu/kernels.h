@@ -380,7 +380,7 @@ struct RectifyBackward {
   float* sums;  // out [blocks, width], optional: the bias's gradient
 };
 
-// In the order of ACTIVATIONS in glat_fast/ops/_network/feed_forward/activations.py.
+// In the order of ACTIVATIONS in glat_fast/ops/nn/feed_forward/activations.py.
 enum class Activation { kRelu, kGelu, kGeluTanh, kSilu };
 
 // out = dropout(activation(input + bias)). If gated, input and bias are twice as wide, and their
