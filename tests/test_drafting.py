@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,10 +12,18 @@ from host_queue import HostQueue
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glat_fast import GLAT, GLATConfig, backend, ops
-from glat_fast.archs.autoregressive.greedy import Drafts, Lattice, Loop, Round, greedy_search
+from glat_fast.archs.autoregressive.greedy import (
+    Decoding,
+    Drafts,
+    Lattice,
+    Loop,
+    Round,
+    greedy_search,
+)
 from glat_fast.archs.autoregressive.scoring import score, teacher_forced
 from glat_fast.archs.search import Search
 from glat_fast.inference.loops import GraphLoop, RecordedLoop
+from glat_fast.inference.runners import GreedyRunner
 from glat_fast.model import int8
 from glat_fast.model.config import LayerForm
 from glat_fast.model.packing import padded
@@ -251,3 +260,38 @@ def test_graphs_are_shared_by_batches_and_finished_rows_leave_them(form):
         captures.append(queue.captures)
     assert 1 < captures[2] == captures[-1] == len(loop.graphs)
     assert any(1 < later <= earlier // 2 + 6 < 21 for earlier, later in itertools.pairwise(heights))
+
+
+def batches_of_all_lengths():
+    """Wider and narrower ones follow each other, and the cache must grow."""
+    shapes = (5, 3), (9, 7), (1, 2), (40, 4), (2, 1), (70, 5), (6, 7)
+    return [sources(*shape) for shape in shapes]
+
+
+@pytest.mark.parametrize("form", ["shortlist", "t5", "marian"])  # whose rows end at several times
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_refilled_batch_writes_what_it_would_alone(form, precision, monkeypatch):
+    net, batches, left, add = network(form, precision), batches_of_all_lengths(), [], Decoding.add
+    if net.config.max_source > 70:
+        batches.insert(1, sources(4, 2).repeat(1, 35).clamp(min=0))
+    wanted = [searched(net, ids, scoring=True) for ids in batches]
+    monkeypatch.setattr(Decoding, "add", lambda self, x: left.append(len(self)) or add(self, x))
+    runner = GreedyRunner(net, Search(n_best=1), None, None)
+    started = [runner.start(ids.numpy(), 1000) for ids in batches]
+    for pending, alone in zip(started, wanted, strict=True):
+        found = pending()
+        assert rows(found) == rows(alone) and found.cut.tolist() == alone.cut.tolist()
+        np.testing.assert_allclose(found.scores, alone.scores, atol=1e-3)
+    assert any(left)
+
+
+def test_a_batch_that_an_error_dropped_is_done_again(monkeypatch):
+    net, (first, second) = network("t5", "int8"), (sources(30), sources(9))
+    runner, wanted = GreedyRunner(net, Search(), None, None), rows(searched(net, first))
+    pending = runner.start(first.numpy(), 1000)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(RecordedLoop, "run", mock.Mock(side_effect=MemoryError))
+        runner.start(second.numpy(), 1000)
+    assert runner.release()
+    later = runner.start(second.numpy(), 1000)
+    assert rows(pending()) == wanted and rows(later()) == rows(searched(net, second))

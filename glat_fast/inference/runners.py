@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from glat_fast.archs.autoregressive.greedy import Drafts, Lattice, Loop, greedy_search
+from glat_fast.archs.autoregressive.greedy import Batch, Decoding, Drafts, Lattice, Loop
 from glat_fast.archs.search import Hypotheses, Search
 from glat_fast.glat import GLAT
 from glat_fast.inference.cuda import CudaQueue
@@ -134,11 +135,14 @@ _Read = tuple[Source, Source | None, Lattice | None]  # by the teacher, and by a
 class _Kept(threading.local):
     def __init__(self) -> None:
         self.loop = RecordedLoop()
+        self.unfinished: Decoding | None = None  # for the next batch to join
         self.readings: dict[tuple[int, bool], LaunchGraph[_Read]] = {}
 
 
 class GreedyRunner(Runner):
-    """With a `queue`, its rounds are CUDA graphs."""
+    """With a `queue`, its rounds are CUDA graphs. Otherwise an undrafted batch stops when half
+    of its sentences are left, and the next one refills it.
+    """
 
     def __init__(
         self,
@@ -149,6 +153,7 @@ class GreedyRunner(Runner):
     ) -> None:
         super().__init__(model, search)
         self._drafter, self._queue, self._kept = drafter, queue, _Kept()
+        self._scoring, self._refills = search.n_best is not None, queue is None
         self._graphs = None if queue is None else GraphLoop(queue)
         self._sizes = None if drafter is None else DraftSizes(model, drafter, search.draft)
 
@@ -159,19 +164,36 @@ class GreedyRunner(Runner):
 
     @torch.inference_mode()
     def start(self, source: np.ndarray, budget: int) -> Pending:
-        ids, drafter, drafts = torch.from_numpy(source), self._drafter, None
-        size = None if self._sizes is None else self._sizes.for_batch(*ids.shape)
-        loop = self._graphs or (self._kept.loop if self.model.recordable else Loop())
+        ids, drafter, drafts, kept = torch.from_numpy(source), self._drafter, None, self._kept
+        decoding, kept.unfinished = kept.unfinished, None  # so an error leaves none behind
+        size = None if decoding or self._sizes is None else self._sizes.for_batch(*ids.shape)
+        loop = self._graphs or (kept.loop if self.model.recordable else Loop())
         with nullcontext() if self._queue is None else self._queue.current():
             read = self._replayed if len(ids) == 1 and self.model.recordable else self._read
             encoded, _, frames = read(ids, size is not None)
             if drafter and size and frames:
                 lattice = drafter.for_teacher(frames)
                 drafts = Drafts(lattice, drafter.lm, size, self._search.tolerance)
-            done = on_host(greedy_search(self.model, encoded, self._search, drafts, loop))
+            decoding = decoding or Decoding(self.model, self._scoring, drafts, loop)
+            batch = decoding.add(encoded)
+            del encoded  # the cache has its keys
+            decoding.run(left=len(ids) // 2 if self._refills and not drafts else 0)
+            if decoding:
+                kept.unfinished = decoding
+                return partial(self._finished, batch, source, budget)
+            done = on_host(batch.hypotheses(self.model, self._scoring))
         if self._sizes and size and done.passes is not None:
             self._sizes.observe(size(len(ids)), (done.lengths + 1).sum() / done.passes.sum())
         return lambda: done
+
+    @torch.inference_mode()
+    def _finished(self, batch: Batch, source: np.ndarray, budget: int) -> Translated:
+        if not batch.finished and (decoding := self._kept.unfinished):
+            self._kept.unfinished = None
+            decoding.run()
+        if not batch.finished:  # a later batch ran out of memory
+            return self.start(source, budget)()
+        return on_host(batch.hypotheses(self.model, self._scoring))
 
     def release(self) -> bool:
         return self._kept.loop.drop() if self._queue is None else self._queue.release()

@@ -111,52 +111,126 @@ class Loop:
         return flight
 
 
-def decode(
-    net: Network, source: Source, scoring: bool, drafts: Drafts | None, loop: Loop
-) -> Written:
-    """Sentences leave the batch as they finish."""
-    flight, cache = _take_off(net, source, drafts, loop)
-    lm, tolerance = (None, 0.0) if drafts is None else (drafts.lm, drafts.tolerance)
-    done, live = flight.written, torch.arange(len(source.ids), device=cache.device)
-    while len(live):
-        size = 0 if drafts is None else drafts.size(len(live))
-        flight = loop.run(Round(net, cache, size, lm, tolerance, scoring), flight)
-        if flight.written is not done:
-            for whole, part in zip(done, flight.written, strict=True):
-                whole.index_copy_(0, live, part)
-        going = (flight.written.status == GOING).nonzero()[:, 0]
-        if len(live := live[going]):
-            flight = Flight.of(x.index_select(0, going) for x in flight.tensors())
-    return done
+class Batch(NamedTuple):
+    """`written` is filled in as its sentences finish."""
+
+    written: Written
+    source_tokens: Tensor
+
+    @property
+    def finished(self) -> bool:
+        return not (self.written.status == GOING).any()
+
+    def hypotheses(self, net: Network, scoring: bool) -> Hypotheses:
+        _, tokens, lengths, status, passes, scores, _ = self.written
+        tokens = tokens.where(before(lengths, tokens.shape[1]), PAD)[:, : int(lengths.max())]
+        cut = status == CUT
+        passes = passes + cut  # as if one more had ended it
+        if not scoring:
+            return Hypotheses(tokens, lengths, passes=passes, cut=cut)
+        if cut.any():  # no pass has scored their ends
+            scores[cut] = score(net, self.source_tokens[cut], tokens[cut]) * (lengths[cut] + 1)
+        return Hypotheses(tokens, lengths, None, scores, scores / (lengths + 1), passes, cut)
 
 
-def _take_off(
-    net: Network, source: Source, drafts: Drafts | None, loop: Loop
-) -> tuple[Flight, Tensor]:
-    """The cache's first place is left free, for rows that only pad a batch."""
-    packing, first, (count, width) = source.packing, source.memories[0], source.ids.shape
-    nodes, width = 1 + (0 if drafts is None else drafts.size(1)), loop.width(width)
-    capacity = int(length_limits(net, torch.tensor(width))) + nodes
-    limits = length_limits(net, source.device_lengths)
-    ends = 1 + len(first) + (limits + nodes).cumsum(0)
-    places = (ends - limits - nodes)[:, None] + torch.arange(capacity, device=ends.device)
-    shape = len(source.memories), int(ends[-1]), first.shape[1]
-    cache = loop.cache(first, shape, cache_dtype(net, first))
-    for layer, keys in zip(cache, source.memories, strict=True):
-        layer[1 : 1 + len(keys)] = keys
+class Decoding:
+    """Sentences leave as they finish. Without drafts, another batch may join those left."""
 
-    lengths, status, passes = limits.new_zeros((3, count))
-    scores = first.new_zeros(count, dtype=torch.float32)
-    written = Written(limits, torch.zeros_like(places), lengths, status, passes, scores, places)
-    if drafts is None:
-        nothing = places.new_empty((count, 0, 1))
-        lattice = Lattice(nothing.float(), nothing, torch.zeros_like(limits))
-    else:
-        log_probs, ids, frames = drafts.lattice
-        more = 0, 0, 0, loop.width(ids.shape[1]) - ids.shape[1]
-        lattice = Lattice(F.pad(log_probs, more), F.pad(ids, more), frames)
-    ids = F.pad(source.ids, (0, width - source.ids.shape[1]), value=PAD)
-    return Flight(written, lattice, ids, 1 + packing.rows(width), packing.lengths), cache
+    def __init__(self, net: Network, scoring: bool, drafts: Drafts | None, loop: Loop) -> None:
+        self._net, self._scoring, self._drafts, self._loop = net, scoring, drafts, loop
+        self._nodes = 1 + (0 if drafts is None else drafts.size(1))
+        self._batches: list[tuple[Batch, Tensor]] = []  # each with its rows that are in flight
+        self._flight: Flight
+        self._cache: Tensor
+
+    def __len__(self) -> int:
+        return sum(len(live) for _, live in self._batches)
+
+    def add(self, source: Source) -> Batch:
+        longest = int(self._flight.source_lengths.max()) if self else 0
+        width = self._loop.width(max(source.ids.shape[1], longest))
+        limits = length_limits(self._net, source.device_lengths)
+        key_places, places = self._cached(source, limits, width)
+        lengths, status, passes = limits.new_zeros((3, len(limits)))
+        scores = torch.zeros_like(limits, dtype=torch.float32)
+        written = Written(limits, torch.zeros_like(places), lengths, status, passes, scores, places)
+        ids = F.pad(source.ids, (0, width - source.ids.shape[1]), value=PAD)
+        flight = Flight(written, self._lattice(limits), ids, key_places, source.packing.lengths)
+        if self:
+            earlier = self._flight._replace(source_ids=_fitted(self._flight.source_ids, ids, PAD))
+            pairs = zip(earlier.tensors(), flight.tensors(), strict=True)
+            flight = Flight.of(torch.cat([_fitted(old, new), new]) for old, new in pairs)
+        self._flight, batch = flight, Batch(written, source.tokens.clone())
+        self._batches.append((batch, torch.arange(len(limits), device=limits.device)))
+        return batch
+
+    def run(self, left: int = 0) -> None:
+        """Until at most so many sentences are in flight."""
+        drafts = self._drafts
+        lm, tolerance = (None, 0.0) if drafts is None else (drafts.lm, drafts.tolerance)
+        while len(self) > left:
+            size = 0 if drafts is None else drafts.size(len(self))
+            round_ = Round(self._net, self._cache, size, lm, tolerance, self._scoring)
+            flight = self._loop.run(round_, self._flight)
+            going, first, batches = flight.written.status == GOING, 0, []
+            for batch, live in self._batches:
+                own = going[first : first + len(live)]
+                if len(ended := (~own).nonzero()[:, 0]):
+                    rows, places = live[ended], first + ended
+                    for whole, part in zip(batch.written, flight.written, strict=True):
+                        whole.index_copy_(0, rows, _fitted(part.index_select(0, places), whole))
+                batches += [(batch, live[own])] * (len(ended) < len(live))
+                first += len(live)
+            self._batches, staying = batches, going.nonzero()[:, 0]
+            self._flight = Flight.of(x.index_select(0, staying) for x in flight.tensors())
+
+    def _cached(self, source: Source, limits: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """Puts the sources in the cache. Returns their places there, and the translations'."""
+        first, held = source.memories[0], self._held(limits)
+        capacity = int(length_limits(self._net, torch.tensor(width))) + self._nodes
+        wanted = before(limits + self._nodes, capacity)
+        size = len(held) + len(first) + int(wanted.sum())
+        shape = len(source.memories), size, first.shape[1]
+        cache = self._loop.cache(first, shape, cache_dtype(self._net, first))
+        if self and cache is not self._cache:
+            held = self._moved(held, cache)
+        self._cache = cache
+        free = wanted.new_ones(cache.shape[1]).index_fill_(0, held, False).nonzero()[:, 0]
+        for layer, keys in zip(cache, source.memories, strict=True):
+            layer.index_copy_(0, free[: len(first)], keys.to(cache.dtype))
+        # The places that few translations reach lie at the far end, and take no memory until then.
+        likely, places = before(limits // 2, capacity), limits.new_zeros(wanted.shape)
+        places.masked_scatter_(likely, free[len(first) :])
+        places.masked_scatter_(wanted & ~likely, free.flip(0))
+        return free[source.packing.rows(width)], places
+
+    def _held(self, like: Tensor) -> Tensor:
+        """The places that are taken, in order. The first is for rows that only pad a batch."""
+        if not self:
+            return like.new_zeros(1)
+        both = self._flight.source_places, self._flight.written.places, like.new_zeros(1)
+        return torch.cat([places.flatten() for places in both]).unique()
+
+    def _moved(self, held: Tensor, cache: Tensor) -> Tensor:
+        """To the start of a new cache."""
+        for layer, old in zip(cache, self._cache, strict=True):
+            torch.index_select(old, 0, held, out=layer[: len(held)])
+        for places in (self._flight.source_places, self._flight.written.places):
+            places.copy_(torch.searchsorted(held, places))
+        return torch.arange(len(held), device=held.device)
+
+    def _lattice(self, like: Tensor) -> Lattice:
+        if self._drafts is None:
+            nothing = like.new_empty((len(like), 0, 1))
+            return Lattice(nothing.float(), nothing, torch.zeros_like(like))
+        log_probs, ids, frames = self._drafts.lattice
+        more = 0, 0, 0, self._loop.width(ids.shape[1]) - ids.shape[1]
+        return Lattice(F.pad(log_probs, more), F.pad(ids, more), frames)
+
+
+def _fitted(x: Tensor, like: Tensor, padding: int = 0) -> Tensor:
+    """A table is padded or cut to the width of `like`."""
+    return F.pad(x, (0, like.shape[1] - x.shape[1]), value=padding) if x.ndim == 2 else x
 
 
 def greedy_search(
@@ -168,12 +242,7 @@ def greedy_search(
 ) -> Hypotheses:
     """With `drafts`, a pass may write several tokens."""
     scoring = search.n_best is not None
-    done = decode(net, source, scoring, drafts, loop or Loop())
-    lengths, cut = done.lengths, done.status == CUT
-    tokens = done.tokens.where(before(lengths, done.tokens.shape[1]), PAD)[:, : int(lengths.max())]
-    passes = done.passes + cut  # as if one more had ended it
-    if not scoring:
-        return Hypotheses(tokens, lengths, passes=passes, cut=cut)
-    if cut.any():  # no pass has scored their ends
-        done.scores[cut] = score(net, source.tokens[cut], tokens[cut]) * (lengths[cut] + 1)
-    return Hypotheses(tokens, lengths, None, done.scores, done.scores / (lengths + 1), passes, cut)
+    decoding = Decoding(net, scoring, drafts, loop or Loop())
+    batch = decoding.add(source)
+    decoding.run()
+    return batch.hypotheses(net, scoring)
