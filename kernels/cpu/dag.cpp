@@ -91,16 +91,28 @@ class Graph {
 // A sum over a vertex's links is a dot product of probabilities: its links' over their largest, and
 // what lies ahead over a scale that follows the largest of that. Where such a sum is too small to
 // trust, it is taken again from the logarithms.
+//
+// Links are kept by the vertex that they lead to, between zeros, so that every vector is whole and
+// aligned.
 class Sums {
  public:
-  static int64_t floats(const Dag& dag) { return dag.vertices * (dag.steps + 2); }
+  static int64_t floats(const Dag& dag) {
+    return 3 * padded(dag.vertices) + 2 * dag.vertices * stride(dag.steps);
+  }
 
   Sums(const Graph& g, int64_t steps, float* scratch)
-      : g_(g), steps_(steps), tops_(scratch), ahead_(tops_ + g.size), links_(ahead_ + g.size) {
+      : g_(g),
+        steps_(steps),
+        tops_(scratch),
+        ahead_(tops_ + padded(g.size)),
+        next_(ahead_ + padded(g.size)),
+        links_(next_ + padded(g.size)),
+        taken_(links_ + g.size * stride(steps)) {
     for (int64_t i = 0; i < g.size - 1; ++i) {
       const float top = tops_[i] = g.best(i, g.reach(i, 1), nullptr);
+      each_column(i, 1, [&](int64_t j) { store(row(links_, i) + j, Floats{}); });
       g.each_way(i, g.reach(i, 1), nullptr, [&](int64_t k, int n, Floats v) {
-        store(links_ + i * steps + k, probability(v - top), n);
+        store(row(links_, i) + i + 1 + k, probability(v - top), n);
       });
     }
   }
@@ -113,7 +125,8 @@ class Sums {
     for (int64_t i = g_.size - 1 - r; i >= g_.count - 1 - r; --i) {
       if (ahead[i + 1] > scale) rescale(r, scale = ahead[i + 1] + kHeadroom);
       Floats sum{};
-      each_product(i, r, [&](int64_t, int, Floats way) { sum += way; });
+      const float* links = row(links_, i);
+      each_column(i, r, [&](int64_t j) { sum = fma(load(links + j), load(ahead_ + j), sum); });
       if (const float total = lane_sum(sum); total > kLeastTrusted) {
         scales[i] = scale, totals[i] = total;
         g_.onward(r)[i] = own[i] + (scale + tops_[i] + __builtin_logf(total));
@@ -127,26 +140,20 @@ class Sums {
     }
   }
 
-  // The posterior flows along each way's share of its vertex's sum, so no second recursion is
-  // needed.
-  void flow(int64_t r, const float* visits, float* next, float* taken) const {
-    const float *scales = g_.table(1, r), *totals = g_.table(2, r);
-    float scale = __builtin_nanf("");
-    for (int64_t i = g_.count - 1 - r; i < g_.size - r; ++i) {
-      if (!(visits[i] > 1e-18f)) continue;
-      const float share = visits[i] / __builtin_fabsf(totals[i]), least = 1e-30f / share;
-      const auto add = [&](int64_t k, int n, Floats way) {
-        const Floats flow = (way < least ? Floats{} : way) * share;
-        store(taken + i * steps_ + k, load(taken + i * steps_ + k, n) + flow, n);
-        store(next + i + 1 + k, load(next + i + 1 + k, n) + flow, n);
-      };
-      if (totals[i] > 0) {
-        if (scales[i] != scale) rescale(r, scale = scales[i]);
-        each_product(i, r, add);
-      } else {
-        g_.each_way(i, g_.reach(i, r), g_.onward(r - 1),
-                    [&](int64_t k, int n, Floats v) { add(k, n, probability(v - scales[i])); });
-      }
+  // `visits(r)` is the posterior of the vertices with r more after them, and `steps` the links'.
+  template <class Visits>
+  void posteriors(Visits visits, float* steps) const {
+    for (int64_t i = 0; i < g_.size - 1; ++i) {
+      each_column(i, 1, [&](int64_t j) { store(row(taken_, i) + j, Floats{}); });
+    }
+    visits(g_.count - 1)[0] = 1;
+    for (int64_t r = g_.count - 1; r > 0; --r) {
+      fill(next_, padded(g_.size), 0);
+      flow(r, visits(r));
+      __builtin_memcpy(visits(r - 1), next_, 4 * g_.size);
+    }
+    for (int64_t i = 0; i < g_.size - 1; ++i) {
+      __builtin_memcpy(steps + i * steps_, row(taken_, i) + i + 1, 4 * g_.reach(i, 1));
     }
   }
 
@@ -154,23 +161,55 @@ class Sums {
   // `probability` drops what is below 4e-18, and a vertex has at most 4,096 ways.
   static constexpr float kLeastTrusted = 1e-8f, kHeadroom = 6;
 
+  static int64_t stride(int64_t steps) { return padded(steps) + kLanes; }
+  static int64_t first_column(int64_t i) { return (i + 1) & -int64_t{kLanes}; }
+  float* row(float* table, int64_t i) const { return table + i * stride(steps_) - first_column(i); }
+
+  // Calls body(j) for each vector that has a way on from vertex i.
+  template <class Body>
+  void each_column(int64_t i, int64_t r, Body body) const {
+    const int64_t end = i + 1 + g_.reach(i, r);
+    for (int64_t j = first_column(i); j < end; j += kLanes) body(j);
+  }
+
   void rescale(int64_t r, float scale) const {
     each_vector(g_.size, [&](int64_t j, int n) {
-      store(ahead_ + j, probability(min(Floats{}, load(g_.onward(r - 1) + j, n) - scale)), n);
+      store(ahead_ + j, probability(min(Floats{}, load(g_.onward(r - 1) + j, n, -kInf) - scale)));
     });
   }
 
-  template <class Body>
-  void each_product(int64_t i, int64_t r, Body body) const {
-    const float *links = links_ + i * steps_, *ahead = ahead_ + i + 1;
-    each_vector(g_.reach(i, r),
-                [&](int64_t k, int n) { body(k, n, load(links + k, n) * load(ahead + k, n)); });
+  // The posterior flows along each way's share of its vertex's sum, so no second recursion is
+  // needed.
+  void flow(int64_t r, const float* visits) const {
+    const float *scales = g_.table(1, r), *totals = g_.table(2, r);
+    float scale = __builtin_nanf("");
+    for (int64_t i = g_.count - 1 - r; i < g_.size - r; ++i) {
+      if (!(visits[i] > 1e-18f)) continue;
+      const float share = visits[i] / __builtin_fabsf(totals[i]), least = 1e-30f / share;
+      float *const taken = row(taken_, i), *const next = next_;
+      const auto add = [&](int64_t j, int n, Floats way) {
+        const Floats flow = (way < least ? Floats{} : way) * share;
+        store(taken + j, load(taken + j, n) + flow, n);
+        store(next + j, load(next + j, n) + flow, n);
+      };
+      if (totals[i] > 0) {
+        if (scales[i] != scale) rescale(r, scale = scales[i]);
+        const float *links = row(links_, i), *ahead = ahead_;
+        each_column(i, r, [&](int64_t j) { add(j, kLanes, load(links + j) * load(ahead + j)); });
+      } else {
+        g_.each_way(i, g_.reach(i, r), g_.onward(r - 1), [&](int64_t k, int n, Floats v) {
+          add(i + 1 + k, n, probability(v - scales[i]));
+        });
+      }
+    }
   }
 
   const Graph& g_;
   const int64_t steps_;
-  float *const tops_, *const ahead_, *const links_;
+  float *const tops_, *const ahead_, *const next_, *const links_, *const taken_;
 };
+
+int64_t table_floats(const DagLoss& a) { return padded(3 * a.targets * a.dag.vertices); }
 
 void loss_row(const DagLoss& a, int64_t b, float* scratch) {
   const Dag& dag = a.dag;
@@ -184,15 +223,13 @@ void loss_row(const DagLoss& a, int64_t b, float* scratch) {
   }
   a.loss[b] = kInf;
   if (!g.may_have_path()) return;
-  const Sums sums(g, dag.steps, scratch + 3 * a.targets * dag.vertices);
+  const Sums sums(g, dag.steps, scratch + table_floats(a));
   fill(g.onward(0), g.count * g.size, -kInf);
   g.onward(0)[g.size - 1] = a.match[at(0) + g.size - 1];
   for (int64_t r = 1; r < g.count; ++r) sums.sweep(r, a.match + at(r));
   a.loss[b] = -g.onward(g.count - 1)[0];
   if (!(a.visits && a.loss[b] < kInf && a.loss[b] > -kInf)) return;
-  a.visits[first] = 1;
-  for (int64_t r = g.count - 1; r > 0; --r)
-    sums.flow(r, a.visits + at(r), a.visits + at(r - 1), steps);
+  sums.posteriors([&](int64_t r) { return a.visits + at(r); }, steps);
 }
 
 void align_row(const DagAlign& a, int64_t b, float* scratch) {
@@ -249,7 +286,8 @@ void each_graph(const Args& a, int threads, int64_t rows, int64_t more,
 }  // namespace
 
 void dag_loss(const DagLoss& a, int threads) {
-  each_graph(a, threads, a.targets, 2 * a.targets * a.dag.vertices + Sums::floats(a.dag), loss_row);
+  const int64_t more = table_floats(a) - a.targets * a.dag.vertices + Sums::floats(a.dag);
+  each_graph(a, threads, a.targets, more, loss_row);
 }
 
 void dag_align(const DagAlign& a, int threads) { each_graph(a, threads, a.targets, 0, align_row); }
