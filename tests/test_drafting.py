@@ -269,9 +269,8 @@ def batches_of_all_lengths():
 
 
 @pytest.mark.parametrize("form", ["shortlist", "t5", "marian"])  # whose rows end at several times
-@pytest.mark.parametrize("precision", ["int8", "fp32"])
-def test_a_refilled_batch_writes_what_it_would_alone(form, precision, monkeypatch):
-    net, batches, left, add = network(form, precision), batches_of_all_lengths(), [], Decoding.add
+def test_a_refilled_batch_writes_what_it_would_alone(form, monkeypatch):
+    net, batches, left, add = network(form, "int8"), batches_of_all_lengths(), [], Decoding.add
     if net.config.max_source > 70:
         batches.insert(1, sources(4, 2).repeat(1, 35).clamp(min=0))
     wanted = [searched(net, ids, scoring=True) for ids in batches]

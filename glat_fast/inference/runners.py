@@ -140,7 +140,7 @@ class _Kept(threading.local):
 
 
 class GreedyRunner(Runner):
-    """With a `queue`, its rounds are CUDA graphs. Otherwise an undrafted batch stops when half
+    """With a `queue`, its rounds are CUDA graphs. In int8 an undrafted batch stops when half
     of its sentences are left, and the next one refills it.
     """
 
@@ -153,7 +153,8 @@ class GreedyRunner(Runner):
     ) -> None:
         super().__init__(model, search)
         self._drafter, self._queue, self._kept = drafter, queue, _Kept()
-        self._scoring, self._refills = search.n_best is not None, queue is None
+        # In floating point a join would hold two caches, and pad a shortlist's candidates.
+        self._scoring, self._refills = search.n_best is not None, model.recordable and queue is None
         self._graphs = None if queue is None else GraphLoop(queue)
         self._sizes = None if drafter is None else DraftSizes(model, drafter, search.draft)
 

@@ -71,6 +71,7 @@ void glance_sample(const GlanceSample& a, int threads) {
 }
 
 void replace(const Replace& a, int threads) {
+  if (a.width == 0) return;  // its pointers may be null
   parallel(threads, a.rows, a.width, a.width, [&](int64_t begin, int64_t end, float* scratch) {
     for (int64_t r = begin; r < end; ++r) {
       if (!a.mask[r]) {
@@ -87,6 +88,7 @@ void replace(const Replace& a, int threads) {
 }
 
 void replace_backward(const ReplaceBackward& a, int threads) {
+  if (a.width == 0) return;
   // A thread owns the rows of grad_weight whose ids fall to it, and adds to them in order.
   const int64_t owners = threads, bytes = a.width * size_of(a.grad.dtype);
   parallel(threads, owners, a.rows * a.width / owners, a.width,
