@@ -22,6 +22,35 @@ struct Factor {
 Factor plain(Tile t) { return {t.data, t.stride, 1}; }
 Factor transposed(Tile t) { return {t.data, 1, t.stride}; }
 
+// Fetches one head's rows, a few at a time, while the head before it is computed. The hardware
+// cannot foresee such short runs.
+class Prefetch {
+ public:
+  Prefetch(const Attention& a, int64_t item) : a_(a), column_(item % a.heads * a.head_width) {
+    if (const int64_t b = item / a.heads; b < a.batch) {
+      query_ = a.query_offsets[b], queries_end_ = a.query_offsets[b + 1];
+      key_ = a.key_offsets[b], keys_end_ = a.key_offsets[b + 1];
+    }
+  }
+
+  void more() {
+    if (query_ < queries_end_) part(a_.queries, query_), part(a_.out, query_++);
+    if (key_ < keys_end_) part(a_.keys, key_), part(a_.values, key_++);
+  }
+
+ private:
+  void part(const Rows& rows, int64_t row) const {
+    const char* at = static_cast<char*>(address(rows, row, column_));
+    for (int64_t i = 0; i < a_.head_width * size_of(rows.dtype); i += 64) {
+      __builtin_prefetch(at + i, 0, 2);
+    }
+  }
+
+  const Attention& a_;
+  const int64_t column_;
+  int64_t query_ = 0, queries_end_ = 0, key_ = 0, keys_end_ = 0;
+};
+
 template <int kRows, int kVectors>
 inline void product_block(Factor a, Tile b, Tile c, int64_t row, int64_t column, int64_t depth) {
   Floats sums[kRows][kVectors] = {};
@@ -42,35 +71,38 @@ inline void product_block(Factor a, Tile b, Tile c, int64_t row, int64_t column,
 }
 
 template <int kRows, int kVectors>
-void product_columns(Factor a, Tile b, Tile c, int64_t rows, int64_t column, int64_t depth) {
+void product_columns(Factor a, Tile b, Tile c, int64_t rows, int64_t column, int64_t depth,
+                     Prefetch& ahead) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return product_columns<kRows / 2, kVectors>(a, b, c, rows, column, depth);
+    if (rows < kRows)
+      return product_columns<kRows / 2, kVectors>(a, b, c, rows, column, depth, ahead);
   }
   // The last block overlaps the one before it, rather than being a smaller one.
   for (int64_t row = 0; row < rows; row += kRows) {
+    for (int r = 0; r < kRows; r += 2) ahead.more();
     product_block<kRows, kVectors>(a, b, c, min(row, rows - kRows), column, depth);
   }
 }
 
 // c [rows, c.stride] = a [rows, depth] x b [depth, c.stride]
-void product(Factor a, Tile b, Tile c, int64_t rows, int64_t depth) {
+void product(Factor a, Tile b, Tile c, int64_t rows, int64_t depth, Prefetch& ahead) {
   int64_t column = 0;
   if constexpr (kLanes == 16) {  // AVX-512 has the registers for wider blocks
     for (; column + 4 * kLanes <= c.stride; column += 4 * kLanes) {
-      product_columns<4, 4>(a, b, c, rows, column, depth);
+      product_columns<4, 4>(a, b, c, rows, column, depth, ahead);
     }
   }
   for (; column + 2 * kLanes <= c.stride; column += 2 * kLanes) {
-    product_columns<4, 2>(a, b, c, rows, column, depth);
+    product_columns<4, 2>(a, b, c, rows, column, depth, ahead);
   }
-  if (column < c.stride) product_columns<8, 1>(a, b, c, rows, column, depth);
+  if (column < c.stride) product_columns<8, 1>(a, b, c, rows, column, depth, ahead);
 }
 
 // One head of one sentence, and the scratch that its tiles are cut from.
 class Head {
  public:
   Head(const Attention& a, int64_t item, float* scratch)
-      : a_(a), item_(item), head_(item % a.heads), free_(scratch) {
+      : a_(a), item_(item), head_(item % a.heads), free_(scratch), ahead_(a, item + 1) {
     const int64_t b = item / a.heads;
     first_query_ = a.query_offsets[b];
     first_key_ = a.key_offsets[b];
@@ -102,7 +134,7 @@ class Head {
         lse(i + j) = top[j] * scale_ + __builtin_logf(total[j]);
       }
     }
-    product(transposed(p), fetch(a_.values, first_key_, keys_), q, queries_, keys_);
+    product(transposed(p), fetch(a_.values, first_key_, keys_), q, queries_, keys_, ahead_);
     put(q, a_.out, first_query_, queries_);
   }
 
@@ -126,11 +158,11 @@ class Head {
       }
     }
     if (grads.grad_bias) sum_by_distance(ds, grads.grad_bias + item_ * bias_columns());
-    product(plain(p), upstream, v, keys_, queries_);
+    product(plain(p), upstream, v, keys_, queries_, ahead_);
     put(v, grads.grad_values, first_key_, keys_);
-    product(plain(ds), q, v, keys_, queries_);
+    product(plain(ds), q, v, keys_, queries_, ahead_);
     put(v, grads.grad_keys, first_key_, keys_);
-    product(transposed(ds), k, q, queries_, keys_);
+    product(transposed(ds), k, q, queries_, keys_, ahead_);
     put(q, grads.grad_queries, first_query_, queries_);
   }
 
@@ -149,11 +181,7 @@ class Head {
     const Tile tile = take(rows, width);
     for (int64_t r = 0; r < rows; ++r) {
       if (width < tile.stride) store(tile[r + 1] - kLanes, Floats{});
-      const char* row = static_cast<char*>(address(from, first + r, head_ * width));
-      copy_in(row, from.dtype, width, tile[r]);
-      // The next head's part: the hardware cannot foresee such short runs.
-      const int64_t bytes = width * size_of(from.dtype);
-      for (int64_t i = bytes; i < 2 * bytes; i += 64) __builtin_prefetch(row + i, 0, 2);
+      copy_in(address(from, first + r, head_ * width), from.dtype, width, tile[r]);
     }
     return tile;
   }
@@ -179,7 +207,7 @@ class Head {
         for (int i = 0; i < kLanes; ++i) store(flipped[column + i] + row, block[i]);
       }
     }
-    product(plain(by_key), flipped, out, keys_, a_.head_width);
+    product(plain(by_key), flipped, out, keys_, a_.head_width, ahead_);
     return out;
   }
 
@@ -259,6 +287,7 @@ class Head {
   const int64_t item_, head_;
   const float scale_ = a_.scale;
   float* free_;
+  Prefetch ahead_;
   int64_t first_query_, first_key_, queries_, keys_;
 };
 

@@ -142,6 +142,21 @@ template <class V>
 inline auto lane_sum(V v) {
   return reduce(v, [](V a, V b) { return a + b; });
 }
+// Lane i is the lane_sum of rows[i], which are overwritten.
+template <int kStep = kLanes / 2>
+inline Floats lane_sums(Floats* rows) {
+  const Ints upper = (kLane & kStep) != 0, own = kLane + (upper & kLanes);
+#pragma GCC unroll 8
+  for (int i = 0; i < kStep; ++i) {
+    const Floats a = rows[i], b = rows[i + kStep];
+    rows[i] = shuffle(a, b, own) + shuffle(a, b, own ^ kStep);
+  }
+  if constexpr (kStep == 1) {
+    return rows[0];
+  } else {
+    return lane_sums<kStep / 2>(rows);
+  }
+}
 inline float lane_max(Floats v) {
   return reduce(v, [](Floats a, Floats b) { return max(a, b); });
 }

@@ -24,6 +24,37 @@ void append(const StepAttention& a, int64_t row, float* scratch) {
   copy_out(read(a.new_values, row, width, scratch), width, address(a.values, to), a.values.dtype);
 }
 
+// Fetches a sentence's keys and values a few lines at a time, while the one before it is computed.
+class Prefetch {
+ public:
+  Prefetch(const StepAttention& a, int64_t b)
+      : a_(a), b_(b), keys_(b < a.batch ? cached(a, b) : 0) {}
+
+  void more(int64_t bytes) {
+    if (__builtin_expect(at_ >= end_, false) && !next_key()) return;
+    for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(at_ + i, 0, 2);
+    at_ += bytes;
+  }
+
+  void rest() {
+    while (key_ < keys_) more(256);
+  }
+
+ private:
+  bool next_key() {
+    if (key_ == keys_) return false;
+    const int64_t row = place(a_, b_, key_++);
+    at_ = static_cast<char*>(address(a_.keys, row));
+    end_ = static_cast<char*>(address(a_.values, row, a_.heads * a_.head_width));
+    return true;
+  }
+
+  const StepAttention& a_;
+  const int64_t b_, keys_;
+  int64_t key_ = 0;
+  const char *at_ = nullptr, *end_ = nullptr;
+};
+
 template <DType kType>
 class Query {
  public:
@@ -40,13 +71,17 @@ class Query {
     list_keys();
   }
 
-  void run() const {
-    score();
+  __attribute__((flatten)) void run(Prefetch ahead) const {
+    const float* query = read(a_.queries, row_, width_, spare_);
     float* out = stage(a_.out, row_, spare_ + padded(width_));
     for (int64_t head = 0; head < a_.heads; ++head) {
+      // The usual width is unrolled.
+      a_.head_width == 64 ? score(query, head, 64, ahead)
+                          : score(query, head, a_.head_width, ahead);
       normalise(head);
-      mix(head, out);
     }
+    for (int64_t head = 0; head < a_.heads; ++head) mix(head, out, ahead);
+    ahead.rest();
     commit(a_.out, row_, width_, out);
   }
 
@@ -77,33 +112,24 @@ class Query {
     for (int64_t node = own, key = count_; node >= 0; node = parent(node)) {
       seen_[--key] = step * place(a_, b, before + node);
     }
+    for (int64_t key = count_; key % kLanes; ++key) seen_[key] = seen_[0];
   }
 
-  void score() const {
-    const float* query = read(a_.queries, row_, width_, spare_);
-    const char *keys = static_cast<char*>(a_.keys.data),
-               *values = static_cast<char*>(a_.values.data);
-    const int64_t part = a_.head_width, heads = a_.heads, stride = padded(count_);
-    const bool cold = row_ % a_.nodes == 0;  // a sentence's later queries find its keys at hand
-    float* const out = scores(0);
-    for (int64_t key = 0; key < count_; ++key) {
-      const char *k = keys + seen_[key], *next = keys + seen_[min(key + 1, count_ - 1)];
-      for (int64_t i = 0; cold && i < width_ * kBytes; i += 64) {
-        __builtin_prefetch(next + i);
-        __builtin_prefetch(values + seen_[key] + i, 0, 2);
-      }
-      for (int64_t head = 0, at = 0; head < heads; ++head, at += part) {
+  void score(const float* query, int64_t head, int64_t part, Prefetch& ahead) const {
+    const char* keys = static_cast<char*>(a_.keys.data) + head * part * kBytes;
+    query += head * part;
+    for (int64_t first = 0; first < count_; first += kLanes) {
+      Floats sums[kLanes];
+#pragma GCC unroll 16
+      for (int key = 0; key < kLanes; ++key) {
         Floats sum{};
-        const auto add = [&](int64_t i, int n) {
-          sum = fma(load(query + at + i, n), fetch(k, at + i, n), sum);
-        };
-        if (part == 64) {  // the usual width, unrolled
-          each_vector(64, add);
-        } else {
-          each_vector(part, add);
-        }
-        out[head * stride + key] = lane_sum(sum) * a_.scale;
+        each_vector(part, [&](int64_t i, int n) {
+          sum = fma(load(query + i, n), fetch(keys + seen_[first + key], i, n), sum);
+        });
+        sums[key] = sum;
+        ahead.more(part * kBytes);
       }
+      store(scores(head) + first, lane_sums(sums) * a_.scale);
     }
   }
 
@@ -125,19 +151,22 @@ class Query {
     for (int64_t i = 0; i < count_; i += kLanes) store(row + i, load(row + i) * inverse);
   }
 
-  void mix(int64_t head, float* out) const {
+  void mix(int64_t head, float* out, Prefetch& ahead) const {
     const int64_t end = (head + 1) * a_.head_width;
     int64_t at = head * a_.head_width;
-    for (; at + kHeld * kLanes <= end; at += kHeld * kLanes) mix<kHeld>(head, at, kLanes, out);
-    each_vector(end - at, [&](int64_t i, int n) { mix<1>(head, at + i, n, out); });
+    for (; at + kHeld * kLanes <= end; at += kHeld * kLanes) {
+      mix<kHeld>(head, at, kLanes, out, ahead);
+    }
+    each_vector(end - at, [&](int64_t i, int n) { mix<1>(head, at + i, n, out, ahead); });
   }
 
   template <int kVectors>
-  void mix(int64_t head, int64_t at, int n, float* out) const {
+  void mix(int64_t head, int64_t at, int n, float* out, Prefetch& ahead) const {
     const float* weights = scores(head);
     const char* values = static_cast<char*>(a_.values.data);
     Floats sums[kVectors] = {};
     for (int64_t key = 0; key < count_; ++key) {
+      ahead.more(kVectors * kLanes * kBytes);
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = fma(splat(weights[key]), fetch(values + seen_[key], at + v * kLanes, n), sums[v]);
       }
@@ -154,10 +183,14 @@ class Query {
 
 template <DType kType>
 void attend(const StepAttention& a, int threads) {
-  parallel(threads, a.batch * a.nodes, a.capacity * a.heads * a.head_width, Query<kType>::floats(a),
-           [&](int64_t begin, int64_t end, float* scratch) {
-             for (int64_t row = begin; row < end; ++row) Query<kType>(a, row, scratch).run();
-           });
+  parallel(
+      threads, a.batch * a.nodes, a.capacity * a.heads * a.head_width, Query<kType>::floats(a),
+      [&](int64_t begin, int64_t end, float* scratch) {
+        for (int64_t row = begin; row < end; ++row) {
+          const bool sentence_follows = (row + 1) % a.nodes == 0 && row + 1 < end;
+          Query<kType>(a, row, scratch).run({a, sentence_follows ? row / a.nodes + 1 : a.batch});
+        }
+      });
 }
 
 }  // namespace
