@@ -1,5 +1,6 @@
 """Translates a window of texts: cuts them, sorts their sentences by length, and runs batches."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -10,6 +11,7 @@ import torch
 
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
+from glat_fast.inference import lanes
 from glat_fast.inference.answers import Answers
 from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Pending, Running, Translated
@@ -17,6 +19,7 @@ from glat_fast.text.notes import LOOPED, Note
 from glat_fast.text.segments import Notes, Segmenter, Segments
 
 GPU_BATCH_TOKENS = 65536
+LEAST_FOR_A_THREAD = 2048  # positions in a window; with fewer, lanes gain nothing
 _LABEL = re.compile(r"\s*+[^\W\d_]++[.:!?…]*+\s*+")
 
 _Result = TypeVar("_Result")
@@ -95,13 +98,44 @@ class Engine:
         warnings: list[str] = []
         # Longest first: buffers then grow once, and a lack of memory shows at the start.
         order = (-pieces.sizes).argsort(kind="stable")[: np.count_nonzero(pieces.sizes)]
-        return _Started(segments, pieces, self._launch(pieces, order, warnings), warnings, labels)
+        launch = self._in_lanes if self._fills_lanes(pieces, order) else self._launch
+        return _Started(segments, pieces, launch(pieces, order, warnings), warnings, labels)
 
-    def _launch(self, pieces: Pieces, order: np.ndarray, warnings: list[str]) -> _Batches:
+    def _fills_lanes(self, pieces: Pieces, order: np.ndarray) -> bool:
+        runner = self._runner
+        if len(order) < lanes.MOST_LANES or not runner.in_lanes or lanes.count() == 1:
+            return False
+        longest, mean = int(pieces.sizes[order[0]]), int(pieces.sizes[order].mean())
+        fits = lanes.count() * runner.cost(longest) <= self._budget
+        return (
+            fits and len(order) * runner.cost(mean) >= LEAST_FOR_A_THREAD * torch.get_num_threads()
+        )
+
+    def _in_lanes(self, pieces: Pieces, order: np.ndarray, warnings: list[str]) -> _Batches:
+        """Together their batches keep to the budget."""
+        count = lanes.count()
+
+        def lane(own: np.ndarray, check: Callable[[], None]) -> _Batches:
+            launched = self._launch(pieces, own, warnings, count, check)
+            results = self._collect(pieces, launched, warnings)
+            return [(batch, found.copy) for batch, found in results]
+
+        parts = [order[first::count] for first in range(count)]
+        return [*itertools.chain(*lanes.run(lane, parts))]
+
+    def _launch(
+        self,
+        pieces: Pieces,
+        order: np.ndarray,
+        warnings: list[str],
+        sharers: int = 1,
+        check: Callable[[], None] = lambda: None,
+    ) -> _Batches:
         launched = []
         while len(order):
+            check()
             width = int(pieces.sizes[order[0]])
-            batch = order[: max(1, self._budget // self._runner.cost(width))]
+            batch = order[: max(1, self._budget // sharers // self._runner.cost(width))]
             source = pieces.ids.padded(batch, width)
             if pending := self._attempt(partial(self._runner.start, source, self._budget)):
                 launched.append((batch, pending))

@@ -17,7 +17,8 @@ from glat_fast.ops.nn.append_path import ENDED, GOING
 from glat_fast.ops.nn.launch_graph import LaunchGraph
 
 MAX_SHAPES = 128
-MAX_RECORDED_NODES = 32  # in all rows; with more, Python's share is small
+MAX_RECORDED_NODES = 512  # in all rows; with more, Python's share is small
+EXACT_ROWS, TILE_ROWS = 32, 6  # more rows are padded to whole tiles, so that their shapes recur
 LEAST_WIDTH = 64
 
 
@@ -63,12 +64,14 @@ class RecordedLoop(_Replaying):
     """For one thread, and a model in int8. Python runs again only when a sentence is done."""
 
     def run(self, round_: Round, flight: Flight) -> Flight:
-        rows = len(flight.source_ids)
+        count = len(flight.source_ids)
+        rows = count if count <= EXACT_ROWS or round_.size else count + -count % TILE_ROWS
         if rows * (1 + round_.size) > MAX_RECORDED_NODES and rows > 1:
             return super().run(round_, flight)
         fixed, recording = self._placed(round_, flight, rows, lambda r, on: LaunchGraph(r.on(on)))
-        recording.replay_until(fixed.written.status)
-        return fixed
+        own = fixed if rows == count else Flight.of(x[:count] for x in fixed.tensors())
+        recording.replay_until(own.written.status)
+        return own
 
 
 class GraphLoop(_Replaying):

@@ -17,6 +17,7 @@ from glat_fast.inference.cuda import CudaQueue
 from glat_fast.inference.drafter import Drafter, DraftSizes
 from glat_fast.inference.loops import LEAST_WIDTH, GraphLoop, RecordedLoop
 from glat_fast.model.packing import Source
+from glat_fast.ops.backends import forced
 from glat_fast.ops.nn.launch_graph import LaunchGraph
 
 
@@ -42,6 +43,7 @@ class Running(Protocol):
     """What the engine asks of a model, be it ours or Hugging Face's."""
 
     asynchronous: bool  # whether `start` returns before the batch is done
+    in_lanes: bool  # whether batches should run side by side, each on a part of the threads
     device: torch.device
     max_source: int
     thread_tokens: int  # what each CPU thread adds to the default batch
@@ -77,7 +79,7 @@ class Runner:
         self.thread_tokens = 4096 if model.architecture.causal else 2048
         self._rows = model.architecture.decoder_rows(search)
         self._records = model.architecture.recordable and search.reranker is None
-        self._local = threading.local()
+        self._local, self.in_lanes = threading.local(), model.recordable and not forced()
 
     def cost(self, tokens: int) -> int:
         return self.model.config.positions(tokens) * self._rows

@@ -95,6 +95,7 @@ def _swap_blocks(attend: nn.ModuleList, feed: nn.ModuleList, layers: int, packs:
 def _swap_attention(block: Any, packs: Packs) -> None:
     """Attention has read one projection before the next is made, so all can share a buffer."""
     assert isinstance(block, Attention)
+    block.in_place = block.width == block.project.in_features
     block.add_module("project", _Projection(block.project, packs, packs.shared))
     block.add_module("norm", _Branch(None, block.out, block.norm, packs))
     block.add_module("out", nn.Identity())

@@ -81,7 +81,7 @@ class Attention(nn.Module):
     def __init__(self, config: NetworkConfig, cross: bool) -> None:
         super().__init__()
         self.heads, self.scale = config.heads, config.form.attention_scale
-        self.width = config.attention_width
+        self.width, self.in_place = config.attention_width, False  # over its input
         outputs = self.width * (1 if cross else 3)
         self.project = nn.Linear(config.width, outputs, bias=config.form.attention_bias)
         self.out = nn.Linear(self.width, config.width, bias=False)
@@ -90,12 +90,13 @@ class Attention(nn.Module):
     def forward(
         self, stream: Tensor, x: Tensor, view: View, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        spare = x if self.in_place else None
         x, (spans, bias, anchors) = self.project(x), view
         if isinstance(spans, Keys):
             assert memory is not None
             mixed = step_attention(x, memory, spans, self.heads, self.scale, bias)
         else:
-            mixed = attention(x, memory, spans, self.heads, self.scale, bias, anchors)
+            mixed = attention(x, memory, spans, self.heads, self.scale, bias, anchors, spare)
         return self.norm(self.out(mixed), stream)
 
 

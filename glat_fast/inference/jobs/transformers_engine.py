@@ -59,7 +59,7 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
 class _Teacher:
     """The engine's runner, and its tokenizer."""
 
-    asynchronous = False
+    asynchronous = in_lanes = False
     thread_tokens = 1024
     n_best: int | None = None
     kept = 1

@@ -9,7 +9,7 @@ from glat_fast.ops._common.autograd import Gradients, first_order
 from glat_fast.ops._common.kernel import kernel
 from glat_fast.ops._common.projection import widened
 from glat_fast.ops.backends import choose
-from glat_fast.ops.nn.attention import reference
+from glat_fast.ops.nn.attention import native, reference
 from glat_fast.ops.nn.attention.layout import Spans
 from glat_fast.ops.nn.launch_graph import activations
 
@@ -22,6 +22,7 @@ def attention(
     scale: float | None = None,
     bias: Tensor | None = None,
     anchors: Tensor | None = None,
+    spare: Tensor | None = None,
 ) -> Tensor:
     """Returns [N, D]. Every sentence with a query must have a key.
 
@@ -32,6 +33,8 @@ def attention(
     A score is `scale * q . k`, by default over the root of a head's width. With a finite
     `bias` [heads, 2R + 1] and `anchors` [N], the score of row n and its sentence's key j gains
     `bias[head, clamp(j - anchors[n], -R, R) + R]`.
+
+    Without a gradient, the result may be written over `spare`, which has its shape and type.
     """
     backend = choose(x.device)
     if scale is not None and not scale > 0:
@@ -41,6 +44,9 @@ def attention(
     if backend == "reference":
         return reference.attention(x, memory, spans, heads, scale, bias, anchors)
     inputs = x.contiguous(), None if memory is None else memory.contiguous(), bias, anchors
+    if spare is not None and backend == "native" and not x.requires_grad:
+        native.attention(*inputs, *spans, heads, scale or 0.0, spare, None)
+        return spare
     if not torch.is_grad_enabled():  # on one sentence, autograd's bookkeeping would show
         return _attention(backend, *inputs, *spans, heads, scale or 0.0)[0]
     return _Attention.apply(*inputs, spans, heads, scale or 0.0, backend)

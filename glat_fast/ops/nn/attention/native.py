@@ -18,7 +18,7 @@ def attention(
     heads: int,
     scale: float,
     out: Tensor,
-    lse: Tensor,
+    lse: Tensor | None,
 ) -> None:
     inputs = *split(x, memory), query_offsets, key_offsets
     _C.attention(*inputs, heads, causal, scale, bias, anchors, out, lse)
