@@ -20,6 +20,7 @@ from glat_fast.text.segments import Notes, Segmenter, Segments
 
 GPU_BATCH_TOKENS = 65536
 LEAST_FOR_A_THREAD = 2048  # positions in a window; with fewer, lanes gain nothing
+_LANES = lanes.Lanes()
 _LABEL = re.compile(r"\s*+[^\W\d_]++[.:!?…]*+\s*+")
 
 _Result = TypeVar("_Result")
@@ -53,8 +54,12 @@ class Engine:
         segmenter: Segmenter,
         batch_tokens: int | None,
         for_labels: "Callable[[], Engine] | None" = None,
+        start: Callable[[np.ndarray, int], Pending] | None = None,
     ) -> None:
-        """`for_labels` makes the engine that takes a text of one word, if this one should not."""
+        """`for_labels` makes the engine that takes a text of one word, if this one should not.
+
+        `start` stands for the runner's.
+        """
         if batch_tokens is None:
             on_cpu = runner.thread_tokens * torch.get_num_threads()
             batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
@@ -62,6 +67,7 @@ class Engine:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
         self._runner, self._codec, self._segmenter = runner, codec, segmenter
         self._budget, self._for_labels = batch_tokens, for_labels and cache(for_labels)
+        self._start_batch, self._laned = start or runner.start, runner.in_lanes and not start
         self._started: _Started | None = None
         self.tokens = self.passes = 0  # of a left-to-right decoder, so far; an end is a token
 
@@ -98,12 +104,14 @@ class Engine:
         warnings: list[str] = []
         # Longest first: buffers then grow once, and a lack of memory shows at the start.
         order = (-pieces.sizes).argsort(kind="stable")[: np.count_nonzero(pieces.sizes)]
-        launch = self._in_lanes if self._fills_lanes(pieces, order) else self._launch
+        launch = (
+            self._in_lanes if self._laned and self._fills_lanes(pieces, order) else self._launch
+        )
         return _Started(segments, pieces, launch(pieces, order, warnings), warnings, labels)
 
     def _fills_lanes(self, pieces: Pieces, order: np.ndarray) -> bool:
         runner = self._runner
-        if len(order) < lanes.MOST_LANES or not runner.in_lanes or lanes.count() == 1:
+        if len(order) < lanes.MOST_LANES or lanes.count() == 1:
             return False
         longest, mean = int(pieces.sizes[order[0]]), int(pieces.sizes[order].mean())
         fits = lanes.count() * runner.cost(longest) <= self._budget
@@ -121,7 +129,7 @@ class Engine:
             return [(batch, found.copy) for batch, found in results]
 
         parts = [order[first::count] for first in range(count)]
-        return [*itertools.chain(*lanes.run(lane, parts))]
+        return [*itertools.chain(*_LANES.map(lane, parts))]
 
     def _launch(
         self,
@@ -137,7 +145,7 @@ class Engine:
             width = int(pieces.sizes[order[0]])
             batch = order[: max(1, self._budget // sharers // self._runner.cost(width))]
             source = pieces.ids.padded(batch, width)
-            if pending := self._attempt(partial(self._runner.start, source, self._budget)):
+            if pending := self._attempt(partial(self._start_batch, source, self._budget)):
                 launched.append((batch, pending))
                 order = order[len(batch) :]
             else:

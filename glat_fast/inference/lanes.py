@@ -1,56 +1,89 @@
-"""Parts a CPU's threads into lanes, each of which runs batches of its own.
+"""Lanes: threads that each run batches of their own, with every kernel on one core.
 
 Threads that share a batch wait for each other after every kernel, and for Python between kernels.
+And once a process has more of OpenMP's threads than cores, they sleep at each wait and wake slowly.
 """
 
+import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import TypeVar
+from concurrent.futures import Future, wait
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import torch
 
 MOST_LANES = 4  # they share the GIL, and each reads all the weights
 
-_Part, _Result = TypeVar("_Part"), TypeVar("_Result")
-_Check = Callable[[], None]
+_Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
+_Tasks = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
 def count() -> int:
-    """As many as share the threads evenly."""
-    return max(n for n in range(1, MOST_LANES + 1) if torch.get_num_threads() % n == 0)
+    """One for each of torch's threads; or 1, for no lanes, if those are too many."""
+    return threads if (threads := torch.get_num_threads()) <= MOST_LANES else 1
 
 
-def run(work: Callable[[_Part, _Check], _Result], parts: Sequence[_Part]) -> list[_Result]:
-    """A lane for each part. `work` should call its check often, which raises if nobody waits."""
-    lanes, abandoned = _lanes(len(parts), torch.get_num_threads()), threading.Event()
+class Lanes:
+    """They last, since a thread keeps its buffers and its recordings.
 
-    def check() -> None:
-        if abandoned.is_set():
-            raise InterruptedError
+    An executor would refuse work once the main thread has returned, as a service's may.
+    """
 
-    try:
-        tasks = [lane.submit(work, part, check) for lane, part in zip(lanes, parts, strict=True)]
-        return [task.result() for task in tasks]
-    finally:
-        abandoned.set()
+    def __init__(self) -> None:
+        self._lock, self._process = threading.Lock(), 0
+
+    def submit(self, work: Callable[[], _Result], lanes: int) -> Future[_Result]:
+        """To the first that is free, of at least so many."""
+        with self._lock:
+            if self._process != os.getpid():  # a fork has none of its parent's threads
+                self._process, self._tasks = os.getpid(), _Tasks()
+                self._threads: list[threading.Thread] = []
+                weakref.finalize(self, _stop, self._tasks, self._threads)
+            while len(self._threads) < lanes:
+                thread = threading.Thread(None, _lane, "glat-fast", [self._tasks], daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        self._tasks.put((work, future := Future[_Result]()))
+        return future
+
+    def map(
+        self, work: Callable[[_Part, Callable[[], None]], _Result], parts: Sequence[_Part]
+    ) -> list[_Result]:
+        """A lane for each part. `work` should often call its check, which raises after an error."""
+        abandoned = threading.Event()
+
+        def check() -> None:
+            if abandoned.is_set():
+                raise InterruptedError
+
+        tasks = [self.submit(partial(work, part, check), len(parts)) for part in parts]
+        try:
+            done, _ = wait(tasks, return_when="FIRST_EXCEPTION")
+            return [task.result() for task in tasks if task in done]
+        finally:
+            abandoned.set()
 
 
-@cache
-def _lanes(count: int, threads: int) -> list[ThreadPoolExecutor]:
-    """They last, since a thread keeps its buffers and its recordings."""
-
-    def narrow() -> None:
-        torch.get_num_threads()  # a thread's first call would undo the next
-        torch.set_num_threads(threads // count)
-
-    lanes = [ThreadPoolExecutor(1, "glat-fast") for _ in range(count)]
-    for lane in lanes:
-        lane.submit(narrow).result()
-    torch.set_num_threads(threads)  # later threads start with the count that was set last
-    return lanes
+def _lane(tasks: _Tasks) -> None:
+    torch.get_num_threads()  # a thread's first call sets its count
+    # torch.set_num_threads would also set that of every thread that starts later.
+    ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)
+    for work, future in iter(tasks.get, None):
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+        del work, future  # they hold the model
 
 
-os.register_at_fork(after_in_child=_lanes.cache_clear)
+def _stop(tasks: _Tasks, threads: list[threading.Thread]) -> None:
+    """At exit too, where a thread that was still in a kernel would abort the process."""
+    for _ in threads:
+        tasks.put(None)
+    for thread in set(threads) - {threading.current_thread()}:
+        thread.join()

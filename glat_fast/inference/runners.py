@@ -35,6 +35,12 @@ class Translated(NamedTuple):
     def copy(self) -> "Translated":
         return Translated._make([None if part is None else part.copy() for part in self])
 
+    def part(self, sources: slice, kept: int) -> "Translated":
+        """Each source has `kept` candidates."""
+        own = slice(sources.start * kept, sources.stop * kept)
+        rows = own, own, sources, own, own, sources, sources
+        return Translated._make(x if x is None else x[at] for x, at in zip(self, rows, strict=True))
+
 
 Pending = Callable[[], Translated]  # waits for a batch
 
@@ -184,18 +190,39 @@ class GreedyRunner(Runner):
             if decoding:
                 kept.unfinished = decoding
                 return partial(self._finished, batch, source, budget)
-            done = on_host(batch.hypotheses(self.model, self._scoring))
+            done = self.found(batch)
         if self._sizes and size and done.passes is not None:
             self._sizes.observe(size(len(ids)), (done.lengths + 1).sum() / done.passes.sum())
         return lambda: done
 
     @torch.inference_mode()
     def _finished(self, batch: Batch, source: np.ndarray, budget: int) -> Translated:
-        if not batch.finished and (decoding := self._kept.unfinished):
+        if not batch.has_finished() and (decoding := self._kept.unfinished):
             self._kept.unfinished = None
             decoding.run()
-        if not batch.finished:  # a later batch ran out of memory
+        if not batch.has_finished():  # a later batch ran out of memory
             return self.start(source, budget)()
+        return self.found(batch)
+
+    def is_open(self, sentences: int, tokens: int) -> bool:
+        """Whether such a batch would be one that others can join in flight."""
+        return self._refills and not (self._sizes and self._sizes.for_batch(sentences, tokens))
+
+    def decoding(self) -> Decoding:
+        """An open batch, for this thread to fill by `add` and run by `advance`."""
+        return Decoding(self.model, self._scoring, None, self._kept.loop)
+
+    @torch.inference_mode()
+    def add(self, decoding: Decoding, source: np.ndarray) -> Batch:
+        return decoding.add(self.model.encode(torch.from_numpy(source)))
+
+    @torch.inference_mode()
+    def advance(self, decoding: Decoding) -> None:
+        """Until a sentence is done."""
+        decoding.run(left=len(decoding) - 1)
+
+    @torch.inference_mode()
+    def found(self, batch: Batch) -> Translated:
         return on_host(batch.hypotheses(self.model, self._scoring))
 
     def release(self) -> bool:

@@ -116,8 +116,7 @@ class Translator:
     @property
     def tokens_per_pass(self) -> float | None:
         """Of this thread's last call: its output tokens, ends included, over the passes of an
-        autoregressive decoder, counted for each sentence, and with any calls that it was joined
-        to. None if there were no such passes.
+        autoregressive decoder, counted for each sentence. None if there were no such passes.
         """
         return getattr(self._latest, "tokens_per_pass", None)
 
@@ -211,14 +210,11 @@ class Translator:
         warns: bool = True,
     ) -> list[Any]:
         """`translate` or `hypotheses`, for the rest of the package."""
-        items, engine = (
-            columns.items(sentences, options.protect),
-            self.engine(search, batch_tokens, options),
-        )
+        items = columns.items(sentences, options.protect)
+        small = isinstance(sentences, list | tuple) and len(sentences) <= MOST_TEXTS
+        engine = self.engine(search, batch_tokens, options, joins=small and not forced())
         most, tally = window_lines(self.model.embedding.device.type), Tally()
         advance, translated = local_engine(engine), list[Any]()
-        if isinstance(sentences, list | tuple) and len(sentences) <= MOST_TEXTS and not forced():
-            advance = partial(self._joiner.advance, (search, batch_tokens, options), engine)
         for batch, done in translations([advance], items, most):
             for index in sorted(done.notes) if warns else ():
                 tally.add(batch.window.numbers[index], done.notes[index])
@@ -226,7 +222,10 @@ class Translator:
         self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None
         return translated
 
-    def engine(self, search: Search, batch_tokens: int | None, options: TextOptions) -> Engine:
+    def engine(
+        self, search: Search, batch_tokens: int | None, options: TextOptions, joins: bool = False
+    ) -> Engine:
+        """If it `joins`, its batches may go with those of other threads."""
         net, settled = self.settled(search)
         if search.reranker is None:
             runner = self._runner_for(net, settled, choose(net.embedding.device))
@@ -237,7 +236,8 @@ class Translator:
         for_labels = None
         if self.teacher and net is self.model and options.protect:  # a student breaks a lone word
             for_labels = partial(self.engine, Search(n_best=search.n_best), batch_tokens, options)
-        return Engine(runner, codec, segmenter, batch_tokens, for_labels)
+        start = partial(self._joiner.start, search, runner) if joins else None
+        return Engine(runner, codec, segmenter, batch_tokens, for_labels, start)
 
     def settled(self, search: Search) -> tuple[GLAT, Search]:
         """The network whose text it is, and the search, checked against that."""

@@ -1,7 +1,6 @@
 import json
 import pickle
 import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +10,6 @@ from harness import python
 
 from glat_fast import GLAT, Translator
 from glat_fast.inference.codec import split_line
-from glat_fast.inference.engine import Engine
 from glat_fast.text.tokenizer import Tokenizer
 
 
@@ -152,28 +150,3 @@ def test_a_sentence_is_translated_once_in_a_window(model, monkeypatch):
     translator, lines = Translator.load(model, "cpu"), ["one two", "six five", "one two\tsix five"]
     assert translator.translate(lines * 200)[-1] == "eins zwei\tsechs fünf" and rows == [2]
     assert translator.hypotheses(lines * 2, 2) == translator.hypotheses(lines, 2) * 2
-
-
-def test_calls_from_many_threads_join_and_keep_their_own_errors(model, monkeypatch):
-    translator, (english, _) = Translator.load(model, "cpu"), toy.pairs(12, seed=5)
-    wanted, start, sizes = translator.translate(english), Engine._start, []
-    joiner = translator._joiner
-
-    def held(self, window):
-        if not sizes:
-            with joiner._changed:
-                assert joiner._changed.wait_for(lambda: len(joiner._waiting) == 11, 60)
-        sizes.append(len(window.texts))
-        if "bad" in window.texts:
-            raise ValueError("bad")
-        return start(self, window)
-
-    monkeypatch.setattr(Engine, "_start", held)
-    with ThreadPoolExecutor(len(english)) as pool:
-        assert [x for (x,) in pool.map(translator.translate, zip(english))] == wanted
-        assert sizes == [1, 11]
-        while joiner._busy:  # else the thread that serves would take the next calls as they come
-            time.sleep(0.001)
-        sizes.clear()
-        *calls, bad = [pool.submit(translator.translate, [x]) for x in [*english[1:], "bad"]]
-    assert [call.result()[0] for call in calls] == wanted[1:] and str(bad.exception()) == "bad"

@@ -117,9 +117,11 @@ class Batch(NamedTuple):
     written: Written
     source_tokens: Tensor
 
-    @property
-    def finished(self) -> bool:
-        return not (self.written.status == GOING).any()
+    def has_finished(self, rows: slice = slice(None)) -> bool:
+        return GOING not in self.written.status.tolist()[rows]
+
+    def part(self, rows: slice) -> "Batch":
+        return Batch(Written._make(x[rows] for x in self.written), self.source_tokens[rows])
 
     def hypotheses(self, net: Network, scoring: bool) -> Hypotheses:
         _, tokens, lengths, status, passes, scores, _ = self.written

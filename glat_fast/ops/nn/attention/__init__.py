@@ -45,7 +45,7 @@ def attention(
         return reference.attention(x, memory, spans, heads, scale, bias, anchors)
     inputs = x.contiguous(), None if memory is None else memory.contiguous(), bias, anchors
     if spare is not None and backend == "native" and not x.requires_grad:
-        native.attention(*inputs, *spans, heads, scale or 0.0, spare, None)
+        native.attention(*inputs, *spans, heads, scale or 0.0, spare, None)  # type: ignore[arg-type]
         return spare
     if not torch.is_grad_enabled():  # on one sentence, autograd's bookkeeping would show
         return _attention(backend, *inputs, *spans, heads, scale or 0.0)[0]
