@@ -31,5 +31,5 @@ class CMakeBuild(build_ext):
         self.spawn(["cmake", "--build", self.build_temp])
 
 
-modules = [Extension("glat_fast._C", []), Extension("glat_fast._cuda", [], optional=True)]
+modules = [Extension(f"glat_fast.{x}", [], optional=x == "_cuda") for x in ("_C", "_text", "_cuda")]
 setup(ext_modules=modules, cmdclass={"build_ext": CMakeBuild})

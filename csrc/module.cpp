@@ -138,5 +138,4 @@ PYBIND11_MODULE(_C, module) {
   bind_logits(module);
   bind_layers(module);
   bind_int8(module);
-  bind_text(module);
 }

@@ -48,6 +48,5 @@ void bind_dag(py::module_& module);
 void bind_logits(py::module_& module);
 void bind_layers(py::module_& module);
 void bind_int8(py::module_& module);
-void bind_text(py::module_& module);
 
 }  // namespace glat

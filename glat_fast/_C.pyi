@@ -1,7 +1,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
 from torch import Tensor
 
 _Result = TypeVar("_Result")
@@ -19,15 +18,6 @@ class Program:
     def record(self, work: Callable[[], _Result]) -> _Result: ...
     def replay(self) -> None: ...
     def replay_until(self, flags: Tensor) -> None: ...
-
-class WordCache:
-    def encode(
-        self, lines: tuple[str, ...], cut: Callable[[list[str]], list[list[int]]]
-    ) -> tuple[bytes, bytes]: ...
-
-class Spelling:
-    def __init__(self, surfaces: list[str]) -> None: ...
-    def spell(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]: ...
 
 # The kernels, which fill the tensors that they are given: see csrc/bind_*.cpp.
 def __getattr__(name: str) -> Callable[..., None]: ...

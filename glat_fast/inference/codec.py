@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from glat_fast import _C
+from glat_fast import _text
 from glat_fast.model.packing import PAD
 from glat_fast.text import pieces
 from glat_fast.text.letters import UNKNOWN
@@ -65,7 +65,7 @@ class FlatCodec:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._words = _C.WordCache() if _cuts_words_apart(tokenizer) else None
+        self._words = _text.WordCache() if _cuts_words_apart(tokenizer) else None
         self._spelling, self._lock = _spelling(tokenizer), threading.Lock()
 
     def encode(self, lines: list[str]) -> list[list[int]]:
@@ -101,14 +101,14 @@ def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
     )
 
 
-def _spelling(tokenizer: Tokenizer) -> "_C.Spelling | None":
+def _spelling(tokenizer: Tokenizer) -> "_text.Spelling | None":
     """None if a piece's text depends on its neighbours."""
     model = pieces.Model.FromString(tokenizer.target_proto or tokenizer.proto)
     if model.trainer_spec.byte_fallback or model.denormalizer_spec.precompiled_charsmap:
         return None
     unwritten = {pieces.Piece.CONTROL: "", pieces.Piece.UNKNOWN: UNKNOWN}
     texts = "\0".join([unwritten.get(piece.type, piece.piece) for piece in model.pieces])
-    return _C.Spelling(_WHITE.sub(" ", texts).split("\0"))
+    return _text.Spelling(_WHITE.sub(" ", texts).split("\0"))
 
 
 class Cut(NamedTuple):

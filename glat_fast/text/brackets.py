@@ -4,12 +4,8 @@ import re
 
 _QUOTES = '"„“”«»'
 _QUOTE = re.compile(f"[{_QUOTES}]")
-_MARKS = re.compile(rf"[()\[\]{_QUOTES}]")
+_BRACKET = re.compile(r"[()\[\]]")
 _ENDING = re.compile(r"[\s.,;:!?]*\Z")
-
-
-def may_be_unpaired(source: str, output: str) -> bool:
-    return _MARKS.findall(source) != _MARKS.findall(output)
 
 
 def paired(source: str, output: str) -> str:
@@ -21,7 +17,8 @@ def paired(source: str, output: str) -> str:
 
 def _unmatched(text: str, opening: str, closing: str) -> tuple[list[int], list[int]]:
     opened, stray = list[int](), list[int]()
-    for at, character in enumerate(text):
+    for found in _BRACKET.finditer(text):
+        at, character = found.start(), found[0]
         if character == opening:
             opened.append(at)
         elif character == closing and opened:

@@ -11,6 +11,8 @@ from typing import Any
 import babel
 from babel import numbers, units
 
+from glat_fast import _text
+
 Meanings = frozenset[str]  # CLDR's units, and currencies' codes: a pound may be either
 
 _UNITS = {
@@ -45,10 +47,6 @@ _SYMBOLS = {
 }
 _SYMBOLS |= {"$": "USD", "US$": "USD", "£": "GBP", "€": "EUR", "kph": "speed-kilometer-per-hour"}
 _ALSO_WORDS = ("in", "st", "hp", "mi", "pt", "ac")
-# For UTF-8: to lower case, with punctuation as space.
-_BARE = bytes(ord(chr(x).lower() if chr(x).isalpha() else " ") for x in range(128)) + bytes(
-    range(128, 256)
-)
 _PLURALS = (2, 1, 5, 20)  # a number of each class; the first is the one to write
 
 
@@ -85,20 +83,12 @@ class Conventions:
                 names[numbers.get_currency_name(code, count, self._locale).lower()].add(code)
         return {name: frozenset(meanings) for name, meanings in names.items() if name}
 
-    def may_name_a_unit(self, text: str) -> bool:
-        """Other than one of time."""
-        return not self._last_words.isdisjoint(text.encode().translate(_BARE).split())
-
     @cached_property
-    def _last_words(self) -> set[bytes]:
-        names = (name for name, its in self.names.items() if "duration" not in min(its))
-        return {word for name in names for word in name.encode().translate(_BARE).split()[-1:]}
-
-    @cached_property
-    def after_numbers(self) -> set[str]:
-        """The first word, in lower case, of each unit, currency and scale."""
-        texts = *self.names, *self.symbols, *self.scales
-        return {re.split(r"[\s.-]", text)[0].lower() for text in texts}
+    def reader(self) -> _text.QuantityReader:
+        units = (
+            {x: sorted(its) for x, its in table.items()} for table in (self.names, self.symbols)
+        )
+        return _text.QuantityReader(self.decimal[0], self.group[0], self.scales, *units)
 
     @cached_property
     def symbols(self) -> dict[str, Meanings]:

@@ -2,15 +2,14 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 
 import babel
 import pycld2
 
 _LEAST_WORDS = 3  # fewer are as likely a name, or the same in both languages
 # Words of a source language that settle it at a tenth of the cost.
-_TELLING = {
-    "en": re.compile(r" (?:the|and|with|that|you|from|this|have|they|which|were|been|would|said) ")
-}
+_TELLING = {"en": "the and with that you from this have they which were been would said"}
 
 
 def language_code(name: str) -> str:
@@ -34,8 +33,13 @@ def asked_for(prefix: str) -> str | None:
     return next((code for code, name in names if task and name == task[1].title()), None)
 
 
+@cache
+def telling_words(language: str) -> list[str]:
+    return [f" {word} " for word in _TELLING.get(language, "").split()]
+
+
 def is_translated(sentence: str, source: str, target: str | None) -> bool:
-    if target in (None, source) or (source in _TELLING and _TELLING[source].search(sentence)):
+    if target in (None, source) or any(map(sentence.__contains__, telling_words(source))):
         return False
     if sentence.count(" ") + 1 < _LEAST_WORDS and sentence.isascii():
         return False

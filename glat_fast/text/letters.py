@@ -2,20 +2,21 @@
 
 import re
 
+from glat_fast import _text
 from glat_fast.text.alphabet import Alphabet
 
 UNKNOWN = "\ufffd"  # what an unknown piece is written as
 
-# The starts of German words, after their first letter.
-_AFTER_AE = (
-    "nder[nut]|ndere?\\b|rzt|rger|rmel|rm(?:ere|ste)|gypt|gäis|hnlich|hre|lte[rs]|thiop|ther\\b|ngst"
-    "|quival|quator|u(?:ß|ss)er|sthet|ste\\b|mter|pfel|ra\\b|cker\\b|rgste|xte|chtung"
-)
-_AFTER_OE = (
-    "ffn|ffent|kumen|sterreich|ko(?:\\b|log|nom|sys|strom|tour|bilanz)|stlich|strogen|rtlich|fen\\b"
-    "|l(?:s?\\b|handel|minist|katastr|pipel|liefer|verbr|verarb|preis|tank|gesell|anlag|raff|feld|industr|förder|konzern|produ|pest|quell|vor"
-    "|wechsel|stand|filter|gemälde|krise|export|import|markt|reserv|unter|pumpe|teppich|bohr|farb)"
-)
+# The starts of German words, after their first letter. A full stop ends the word.
+_STARTS = {
+    "Ae": "ndern nderu ndert nder. ndere. rzt rger rmel rmere rmste gypt gäis hnlich hre lter ltes "
+    "thiop ther. ngst quival quator ußer usser sthet ste. mter pfel ra. cker. rgste xte chtung",
+    "Oe": "ffn ffent kumen sterreich ko. kolog konom kosys kostrom kotour kobilanz stlich strogen "
+    "rtlich fen. l. ls. lhandel lminist lkatastr lpipel lliefer lverbr lverarb lpreis ltank "
+    "lgesell lanlag lraff lfeld lindustr lförder lkonzern lprodu lpest lquell lvor lwechsel lstand "
+    "lfilter lgemälde lkrise lexport limport lmarkt lreserv lunter lpumpe lteppich lbohr lfarb",
+}
+_AFTER_AE, _AFTER_OE = (x.replace(" ", "|").replace(".", r"\b") for x in _STARTS.values())
 _WORD_START = r"(?<![\w\u0300-\u036f'’/.&])"
 # By the target language: each letter, and where it is missing. An unknown piece marks the place.
 _MARKED = {
@@ -44,10 +45,10 @@ class Letters:
     def __init__(self, language: str | None, alphabet: Alphabet) -> None:
         self._alphabet = alphabet
         self._marked = {x: re.compile(at) for x, at in _MARKED.get(language or "", {}).items()}
-        self._unmarked = language == "de" and bool(alphabet.unspelt("ÄÖ"))
-
-    def may_lack(self, output: str) -> bool:
-        return UNKNOWN in output or (self._unmarked and _UNMARKED.search(output) is not None)
+        unmarked = language == "de" and bool(alphabet.unspelt("ÄÖ"))
+        starts = [(first, rest) for first, rests in _STARTS.items() for rest in rests.split()]
+        spelt = [x.replace(".", " ") for first, rest in starts for x in (rest, first + rest)]
+        self.headless = _text.Beginnings(spelt * unmarked)  # words that may lack a letter
 
     def restored(self, output: str, source: str) -> str:
         """A letter that cannot be told stays marked. Any other unknown piece was punctuation."""
@@ -55,7 +56,7 @@ class Letters:
             for letter, place in self._marked.items():
                 output = place.sub(letter, output)
             output = without_unknown(_IN_A_WORD.sub(self._kept, output)).replace("\0", UNKNOWN)
-        if not self._unmarked:
+        if not self.headless.are_in(output):
             return output
 
         def first_letter(match: re.Match[str]) -> str:

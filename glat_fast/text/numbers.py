@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from difflib import SequenceMatcher
 
+from glat_fast import _text
 from glat_fast.text import quantities, times
 from glat_fast.text.conventions import Conventions
 from glat_fast.text.edits import Edit, Place
@@ -27,6 +28,8 @@ def repairs(
 
     `theirs` are the source language's conventions, and `ours` the target's.
     """
+    if theirs and ours and _text.numbers_agree(theirs.reader, ours.reader, source, output):
+        return []
     if quantities.DIGITS.search(source):
         return _Repair(source, output, theirs, ours).edits(place)
     return Units(source, output, ours).wrong_in_words(theirs, []) if theirs else []

@@ -65,7 +65,7 @@ class Units:
 
     def wrong_in_words(self, source: Conventions, taken: list[Edit]) -> list[Edit]:
         """Where no digits tie the two, as in "nine feet": for one that the source does not name."""
-        if (language := self._language) is None or not source.may_name_a_unit(self._source):
+        if (language := self._language) is None:
             return []
         named, edits = quantities.named_units(self._source, source, False), list[Edit]()
         for unit in named:

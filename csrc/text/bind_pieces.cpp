@@ -1,18 +1,8 @@
-#include <optional>
-
-#include "csrc/module.h"
-#include "csrc/text.h"
+#include "csrc/text/module.h"
+#include "csrc/text/pieces.h"
 
 namespace glat {
 namespace {
-
-// For a line or two, taking the GIL back could cost more than the work.
-struct Unlocked {
-  explicit Unlocked(size_t lines) {
-    if (lines > 8) released.emplace();
-  }
-  std::optional<py::gil_scoped_release> released;
-};
 
 template <class T>
 py::bytes as_bytes(const std::vector<T>& values) {
@@ -67,7 +57,9 @@ py::list spell(const Spelling& spelling, const py::buffer& tokens, const py::buf
   }
   const int64_t rows = table.shape[0], width = table.shape[1];
   const auto *ids = static_cast<int64_t*>(table.ptr), *counts = static_cast<int64_t*>(sizes.ptr);
-  check_range(counts, rows, 0, width, "lengths");
+  if (std::any_of(counts, counts + rows, [&](int64_t n) { return n < 0 || n > width; })) {
+    throw py::value_error("lengths must lie within the tokens' width");
+  }
   std::string text;
   std::vector<size_t> ends{0};
   {
@@ -90,7 +82,7 @@ Spelling spelling_of(const py::list& surfaces) {
 
 }  // namespace
 
-void bind_text(py::module_& module) {
+void bind_pieces(py::module_& module) {
   py::class_<WordCache>(module, "WordCache").def(py::init()).def("encode", encode);
   py::class_<Spelling>(module, "Spelling").def(py::init(&spelling_of)).def("spell", spell);
 }
