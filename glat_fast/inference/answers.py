@@ -133,7 +133,7 @@ class Answers:
         number, row = self._homes[index]
         found, at = self._results[number][1], row * self._kept + candidate
         assert found.paths is not None
-        (read,) = self._codec.encode([self._segments.sentences[index][:offset]])
+        read = self._codec.encode_flat([self._segments.sentences[index][:offset]]).ids
         so_far, in_all = (
             self._runner.written_by(found.paths[row], tokens)
             for tokens in (len(read), int(self._pieces.sizes[index]) + 1)

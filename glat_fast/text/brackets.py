@@ -4,6 +4,7 @@ import re
 
 _QUOTES = '"„“”«»'
 _QUOTE = re.compile(f"[{_QUOTES}]")
+_NO_INCHES = re.compile(rf'[{_QUOTES}](?<!\d")')
 _BRACKET = re.compile(r"[()\[\]]")
 _ENDING = re.compile(r"[\s.,;:!?]*\Z")
 
@@ -50,8 +51,10 @@ def _end_of_bracket(text: str, at: int) -> int:
 
 
 def _quoted(source: str, output: str) -> str:
-    due, found = _QUOTE.findall(re.sub(r'(?<=\d)"', "", source)), [*_QUOTE.finditer(output)]
-    if len(due) % 2 == len(found) % 2 or len(_QUOTE.findall(source)) % 2 == len(found) % 2:
+    found = [*_QUOTE.finditer(output)]
+    if len(_QUOTE.findall(source)) % 2 == len(found) % 2:
+        return output
+    if len(due := _NO_INCHES.findall(source)) % 2 == len(found) % 2:
         return output
     german = "„" in output or (bool(found) and found[0][0] == "“" and found[0].start() > 0)
     if source[0] in _QUOTES and output[0] not in _QUOTES:

@@ -59,14 +59,15 @@ class Conventions:
         self.decimal = numbers.get_decimal_symbol(self._locale)
         self.group = numbers.get_group_symbol(self._locale)
         self._counts = {self._locale.plural_form(n): n for n in _PLURALS}.values()
-        self.spelt = lru_cache(1024)(self._spelt)
+        self.spelt, self.scale_word = lru_cache(1024)(self._spelt), cache(self._scale_word)
+        self.name = cache(self._name)
 
     @cached_property
     def scales(self) -> dict[str, int]:
         """Such as "million" and "mio", in lower case."""
         return {word.lower(): scale for word, scale in self._scale_words() if len(word) > 1}
 
-    def scale_word(self, scale: int, singular: bool) -> str | None:
+    def _scale_word(self, scale: int, singular: bool) -> str | None:
         words = [word for word, its in self._scale_words(singular) if its == scale]
         return words[0] if words else None
 
@@ -101,7 +102,7 @@ class Conventions:
                     found.setdefault(symbol, unit)
         return {text: frozenset([x, _INCLUDES.get(x, x)]) for text, x in found.items()}
 
-    def name(self, meanings: Meanings, singular: bool) -> str:
+    def _name(self, meanings: Meanings, singular: bool) -> str:
         """Of the most particular among them: a speed before its length."""
         meaning, count = max(meanings, key=lambda x: (len(x), x)), 1 if singular else _PLURALS[0]
         if meaning in CURRENCIES:

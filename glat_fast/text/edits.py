@@ -33,6 +33,8 @@ def in_order(edits: list[Edit]) -> list[Edit]:
 
 def apply(text: str, edits: list[Edit]) -> str:
     """Of two that overlap, the first is made."""
+    if not edits:
+        return text
     parts: list[str] = []
     at, last = 0, None
     for edit in [*in_order(edits), None]:

@@ -20,6 +20,8 @@ _YEAR_BEFORE = re.compile(r"(\d\d)\d\d[-–/]\Z")  # as in 2013-14
 _MINUS = re.compile(r"(?i)(?:\bminus|\bmoins|[-−–]) ?[$£€]?\Z")
 _MOST_SPELT = 1000
 
+_Pair = tuple[Quantity, Quantity]
+
 
 def repairs(
     source: str, output: str, place: Place, theirs: Conventions | None, ours: Conventions | None
@@ -68,10 +70,8 @@ class _Repair:
                 missing.remove(wanted)
                 edits += in_words
         while missing and spare:
-            wanted, garbled = max(
-                itertools.product(missing, spare),
-                key=lambda two: (_likeness(*two), -abs(two[1].start - place(two[0].start))),
-            )
+            pairs = _best([*itertools.product(missing, spare)], _likeness)
+            (wanted, garbled), *_ = _best(pairs, lambda a, b: -abs(b.start - place(a.start)))
             missing.remove(wanted)
             spare.remove(garbled)
             edits += self._mended(wanted, garbled)
@@ -203,6 +203,14 @@ class _Repair:
         in_word = output[number.end :][:1].isalpha() or output[: number.start][-1:].isalpha()
         double = not in_word and any(_digits(x) == _digits(number) for x in self._wanted)
         return Edit(*span, "") if double or not beside.isdisjoint(span) else None
+
+
+def _best(pairs: list[_Pair], merit: Callable[[Quantity, Quantity], float]) -> list[_Pair]:
+    """All that tie. A lone one is not weighed."""
+    if len(pairs) == 1:
+        return pairs
+    best = max(merits := [*itertools.starmap(merit, pairs)])
+    return [pair for pair, its in zip(pairs, merits, strict=True) if its == best]
 
 
 def _digits(number: Quantity) -> str:

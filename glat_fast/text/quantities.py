@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from glat_fast import _text
@@ -25,7 +25,7 @@ class Quantity:
     start: int  # of its digits
     end: int
     text: str
-    value: Decimal | None  # None if the language writes no number so: 1.2.3, 5:30 or 007
+    value: int | Fraction | None  # None if the language writes no number so: 1.2.3, 5:30 or 007
     sign: str
     scale: int
     scale_end: int
@@ -36,8 +36,8 @@ class Quantity:
         self.groups: list[str] = _GROUP.findall(self.text)
 
 
-def value_of(text: str, decimal: str, group: str) -> Decimal | None:
-    return _decimal(_text.value_of(text, decimal, group))
+def value_of(text: str, decimal: str, group: str) -> int | Fraction | None:
+    return _exact(_text.value_of(text, decimal, group))
 
 
 def read(text: str, language: Conventions | None, inflected: bool = False) -> list[Quantity]:
@@ -61,10 +61,8 @@ def _reader(language: Conventions | None) -> _text.QuantityReader:
 def _quantity(text: str, found: tuple[Any, ...]) -> Quantity:
     start, end, value, sign, scale, scale_end, sure, unit = found
     unit = unit and Unit._make(unit)
-    return Quantity(
-        start, end, text[start:end], _decimal(value), sign, scale, scale_end, sure, unit
-    )
+    return Quantity(start, end, text[start:end], _exact(value), sign, scale, scale_end, sure, unit)
 
 
-def _decimal(value: str) -> Decimal | None:
-    return Decimal(value) if value else None
+def _exact(value: str) -> int | Fraction | None:
+    return Fraction(value) if "." in value else int(value) if value else None

@@ -58,7 +58,7 @@ class Guarded(Sentence):
 
     def __init__(self, text: str, spans: list[Span], guard: Guard) -> None:
         self._text, self._guard, alphabet = text, guard, guard.alphabet
-        runs = [text[start:end] for start, end in between(spans, 0, len(text))]
+        runs = [text[a:b] for a, b in between(spans, 0, len(text))] if spans else [text]
         self._spelt = {  # the characters that it has only as entities
             span.character: text[span.start : span.end]
             for span in spans
@@ -68,7 +68,8 @@ class Guarded(Sentence):
             if spans[index].kind is Kind.CHARACTER:
                 runs[index : index + 2] = [runs[index] + spans[index].character + runs[index + 1]]
         spans = [span for span in spans if span.kind is not Kind.CHARACTER]
-        runs = [_WRAP.sub(" ", alphabet.for_model(run)) for run in runs]
+        runs = [alphabet.for_model(run) for run in runs]
+        runs = [_WRAP.sub(" ", run) if "\n" in run else run for run in runs]
         self._capitals = capitals.in_capitals(" ".join(runs))
         if self._capitals:
             first = next(index for index, run in enumerate(runs) if run.strip())
@@ -151,7 +152,8 @@ class Guarded(Sentence):
             whole = _with_private_marks(self._whole, texts)
             output = enclosed(output, whole, _placer(self.shown[0], output, align))
         table = {ord(character): written for character, written in spelt.items()}
-        return output.translate(table | dict(enumerate(texts, FIRST_HELD)))
+        table |= dict(enumerate(texts, FIRST_HELD))
+        return output.translate(table) if table else output
 
     def _is_wordless(self, output: str) -> bool:
         """Whether the model wrote no word, or only a piece of the one that it read."""

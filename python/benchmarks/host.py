@@ -56,8 +56,8 @@ def main(text: Path, plain: bool = False, limit: int = 6) -> None:
     def work(_: int) -> None:
         translator.translate(lines, batch_tokens=BATCH_TOKENS, **options)
 
-    work(0)
     torch.set_num_threads(1)
+    work(0)
     with tempfile.NamedTemporaryFile("r") as samples:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += ["-f", "raw", "-r", str(RATE), "-o", samples.name, "-p", str(os.getpid())]

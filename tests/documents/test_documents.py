@@ -235,6 +235,13 @@ def test_the_start_of_a_number_is_not_written_twice():
         assert output == [f"Mehr als {wanted} Leute"]
 
 
+def test_a_number_of_forty_digits_is_checked_to_its_last():
+    number = "1234567890" * 4
+    for written in (f"Es ist {number[:-1]}1", "Es ist"):
+        (output,) = through(lambda _, x=written: x, [f"It is {number}"], target="de")
+        assert re.findall(r"\d+", output) == [number]
+
+
 def test_a_date_keeps_its_order():
     assert shown("Paid on 2024-03-05.") == ["Paid on X1."]
 
