@@ -1,6 +1,7 @@
 // Prefix beam search for CTC. A vector runs along the beam, and a continuation is looked at only if
 // it could enter the next one even at no cost from the language model. That drops nothing.
 #include "kernels/cpu/lexicon.h"
+#include "kernels/cpu/memo.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rows.h"
 
@@ -21,6 +22,11 @@ struct Node {
 struct Candidate {
   float rank, paths, prior;
   int32_t slot, token, state;
+};
+
+struct Spelt {
+  Prefix word;
+  float gain;
 };
 
 class Search {
@@ -149,16 +155,28 @@ class Search {
         const Scored next = scored(j, word_of(a_.lm, token));
         float prior = prior_[j] + a_.token_bonus + a_.lm_weight * next.log_prob;
         if (a_.lexicon.text && paths[lane] + prior + a_.lexicon.most_gained > floor_) {
-          Prefix word = nodes_[node_[j]].word;
-          prior += speller_.add(word, token);
+          prior += spelt(nodes_[node_[j]].word, token).gain;
         }
         offer({paths[lane] + prior, paths[lane], prior, j, token, next.state});
       }
     }
   }
 
-  Scored scored(int32_t slot, int32_t word) const {
-    return a_.lm.words ? score(a_.lm, nodes_[node_[slot]].state, word) : Scored{};
+  // Most labellings end alike, and neighbouring frames offer the same tokens.
+  Scored scored(int32_t slot, int32_t word) {
+    if (!a_.lm.words) return {};
+    const int32_t state = nodes_[node_[slot]].state;
+    return scores_.get({both(state, word)}, [&] { return score(a_.lm, state, word); });
+  }
+
+  Spelt spelt(const Prefix& word, int32_t token) {
+    const uint64_t key[] = {both(word.begin, word.end), both(word.size, word.state), word.own,
+                            both(0, token)};
+    return spellings_.get(key, [&] {
+      Spelt next{word, 0};
+      next.gain = speller_.add(next.word, token);
+      return next;
+    });
   }
 
   bool has_child(int32_t slot, int32_t token) const {
@@ -175,7 +193,7 @@ class Search {
     }
     nodes_[count_] = {
         parent, c.token, kNone, nodes_[parent].child, c.state, kNone, nodes_[parent].word};
-    if (a_.lexicon.text) speller_.add(nodes_[count_].word, c.token);
+    if (a_.lexicon.text) nodes_[count_].word = spelt(nodes_[parent].word, c.token).word;
     return nodes_[parent].child = count_++;
   }
 
@@ -219,6 +237,8 @@ class Search {
   const int64_t b_;
   float* free_;
   Speller speller_;
+  Memo<1, Scored, 10> scores_;
+  Memo<4, Spelt, 8> spellings_;
   // For each slot of the beam, best first: its paths by how they end, and the rest of its score.
   float *ends_blank_, *ends_word_, *total_, *prior_, *new_blank_, *new_word_, *new_total_, *repeat_;
   int32_t *node_, *new_node_, *last_, *parent_slot_;
