@@ -103,6 +103,13 @@ void softmax_loss(py::handle logits, py::handle members, py::handle ids, py::han
   launch(kernels().softmax_loss, args);
 }
 
+void accumulate(py::handle part, py::handle total) {
+  const Tensor sums(total, "total", {kAny, kAny});
+  const int64_t rows = sums.size(0), columns = sums.size(1);
+  launch(kernels().accumulate,
+         {rows, columns, Tensor(part, "part", {rows, columns}).rows(), sums.floats()});
+}
+
 }  // namespace
 
 void bind_logits(py::module_& module) {
@@ -110,6 +117,7 @@ void bind_logits(py::module_& module) {
   module.def("read_frames", read_frames);
   module.def("frames_backward", frames_backward);
   module.def("words_backward", words_backward);
+  module.def("accumulate", accumulate);
   module.def("softmax_loss", softmax_loss);
 }
 

@@ -328,6 +328,13 @@ struct SoftmaxLoss {
   float* loss;  // out [N]
 };
 
+// total += part, where a product came out in half precision.
+struct Accumulate {
+  int64_t rows, columns;
+  Rows part;
+  float* total;
+};
+
 struct Dropout {
   float rate;
   uint64_t seed;
@@ -495,6 +502,7 @@ struct Gather {
   X(step_attention, StepAttention)        \
   X(tile_max, TileMax)                    \
   X(softmax_loss, SoftmaxLoss)            \
+  X(accumulate, Accumulate)               \
   X(add_norm, AddNorm)                    \
   X(add_norm_backward, AddNormBackward)   \
   X(rectify, Rectify)                     \

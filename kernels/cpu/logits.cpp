@@ -60,7 +60,10 @@ void softmax_row(const SoftmaxLoss& a, int64_t r, float* scratch) {
   float* row = read(a.logits, r, vocab, scratch);
   const float anchor = a.anchors ? a.anchors[member] : row[ids[0]], top = row_max(row, vocab);
   Floats totals{}, gaps{};
+  const char* next = static_cast<char*>(address(a.logits, r + 1));
+  const int64_t bytes = size_of(a.logits.dtype);
   each_vector(vocab, [&](int64_t i, int lanes) {
+    __builtin_prefetch(next + i * bytes, 0, 2);
     const Floats gap = load(row + i, lanes, top) - top;
     const Floats e = lanes == kLanes ? exp(gap) : (kLane < lanes ? exp(gap) : Floats{});
     store(row + i, e, lanes);
@@ -106,6 +109,19 @@ void tile_max(const TileMax& a, int threads) {
 void softmax_loss(const SoftmaxLoss& a, int threads) {
   parallel(threads, a.rows, a.vocab, a.vocab, [&](int64_t begin, int64_t end, float* scratch) {
     for (int64_t r = begin; r < end; ++r) softmax_row(a, r, scratch);
+  });
+}
+
+void accumulate(const Accumulate& a, int threads) {
+  parallel(threads, a.rows, a.columns, a.columns, [&](int64_t begin, int64_t end, float* scratch) {
+    for (int64_t r = begin; r < end; ++r) {
+      const float* part = read(a.part, r, a.columns, scratch);
+      float* total = a.total + r * a.columns;
+      each_vector(a.columns, [&](int64_t i, int n) {
+        __builtin_prefetch(total + i + 1024);
+        store(total + i, load(total + i, n) + load(part + i, n), n);
+      });
+    }
   });
 }
 

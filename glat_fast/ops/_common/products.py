@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from glat_fast import _C
 from glat_fast.ops._common import memory
 
 
@@ -64,5 +65,6 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
         torch.addmm(total, a, b, out_dtype=torch.float32, out=total)
     else:
         # A CPU's product comes out in half precision. Slices keep that copy in the cache.
+        buffer = torch.empty_like(total[:2048], dtype=a.dtype)
         for part, left in zip(total.split(2048), a.split(2048), strict=True):
-            part += torch.mm(left, b, out=torch.empty_like(part, dtype=a.dtype))
+            _C.accumulate(torch.mm(left, b, out=buffer[: len(part)]), part)

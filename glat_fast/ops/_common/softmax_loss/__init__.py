@@ -84,8 +84,9 @@ def _scaled(saved: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     if not out.is_cpu or dtype == saved.dtype:
         return torch.mul(saved, factor, out=out)
     # A CPU rounds through a copy in fp32. Slices keep that in the cache.
+    buffer = torch.empty_like(saved[:1024])
     for part, to in zip(saved.split(1024), out.split(1024), strict=True):
-        torch.mul(part, factor, out=to)
+        to.copy_(torch.mul(part, factor, out=buffer[: len(part)]))
     return out
 
 
