@@ -12,6 +12,8 @@
 #include <atomic>
 #include <vector>
 
+#include "csrc/crew.h"
+
 namespace glat {
 namespace {
 
@@ -82,7 +84,9 @@ py::object record(Program& program, const py::function& work) {
 void replay(const Program& program) {
   const int threads = thread_count();
   const py::gil_scoped_release unlocked;
-  for (const auto& launch : program.launches) launch(threads);
+  with_crew(threads, [&] {
+    for (const auto& launch : program.launches) launch(threads);
+  });
 }
 
 // Again and again, until the launches have set one of the flags.
@@ -92,9 +96,11 @@ void replay_until(const Program& program, py::handle flags) {
   if (begin == end || program.launches.empty()) throw py::value_error("this loop would never end");
   const int threads = thread_count();
   const py::gil_scoped_release unlocked;
-  while (std::all_of(begin, end, std::logical_not())) {
-    for (const auto& launch : program.launches) launch(threads);
-  }
+  with_crew(threads, [&] {
+    while (std::all_of(begin, end, std::logical_not())) {
+      for (const auto& launch : program.launches) launch(threads);
+    }
+  });
 }
 
 }  // namespace

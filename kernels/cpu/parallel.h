@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "kernels/cpu/crew.h"
 #include "kernels/cpu/simd.h"
 
 namespace glat::GLAT_ISA {
@@ -45,6 +46,40 @@ class Scratch {
   float* data_;
 };
 
+// One of some threads that go through the stages of a job together.
+struct ThreadTeam {
+  int member = 0, size = 1;
+  Crew* crew = nullptr;
+
+  // This member's share of [0, items).
+  int64_t begin(int64_t items) const { return items * member / size; }
+  int64_t end(int64_t items) const { return items * (member + 1) / size; }
+
+  void meet() const {
+    if (size == 1) return;
+    if (crew) return crew->meet();
+#pragma omp barrier
+  }
+};
+
+// Calls body(team) on at most `threads` threads: one, or all that the launch was given.
+template <class Body>
+void together(int threads, Body body) {
+  if (threads == 1) return body(ThreadTeam{});
+  if (Crew* const crew = Crew::led()) {
+    const auto own = [&](int member, int size) { body(ThreadTeam{member, size, crew}); };
+    using Own = decltype(own);
+    return crew->run(
+        [](const void* it, int member, int size) { (*static_cast<Own*>(it))(member, size); }, &own);
+  }
+#pragma omp parallel num_threads(threads)
+  body(ThreadTeam{omp_get_thread_num(), omp_get_num_threads()});
+}
+
+inline int64_t take_next(int64_t& counter) {
+  return __atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED);
+}
+
 // Each thread must have this much work, in elements touched, to be worth waking.
 constexpr int64_t kGrain = 16384;
 
@@ -61,12 +96,11 @@ void parallel(int threads, int64_t items, int64_t cost, int64_t floats, Body bod
   const int64_t ranges = min<int64_t>(items, 4 * team);
   // The team is always the whole pool: libgomp ends the threads that a smaller one leaves out.
   int64_t next = 0;
-#pragma omp parallel num_threads(threads)
-  if (const int thread = omp_get_thread_num(); thread < team) {
-    for (int64_t r; (r = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < ranges;) {
-      body(items * r / ranges, items * (r + 1) / ranges, scratch.data() + thread * floats);
+  together(threads, [&](ThreadTeam all) {
+    for (int64_t r; all.member < team && (r = take_next(next)) < ranges;) {
+      body(items * r / ranges, items * (r + 1) / ranges, scratch.data() + all.member * floats);
     }
-  }
+  });
 }
 
 }  // namespace glat::GLAT_ISA

@@ -3,9 +3,9 @@
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/int8/rounding.h"
 #include "kernels/cpu/int8/sparse.h"
-#include "kernels/cpu/int8/thread_team.h"
 #include "kernels/cpu/int8/tile.h"
 #include "kernels/cpu/moments.h"
+#include "kernels/cpu/parallel.h"
 
 namespace glat::GLAT_ISA {
 namespace {

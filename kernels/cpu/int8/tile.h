@@ -25,6 +25,13 @@ constexpr int kTileRows = 2, kTileVectors = 4;
 #endif
 constexpr int kPanel = kTileVectors * kLanes;
 
+// Fewer multiply-adds than this are done sooner than another thread wakes.
+constexpr int64_t kInt8Grain = 1 << 21;
+
+inline int team_size(int threads, int64_t multiply_adds) {
+  return multiply_adds < kInt8Grain ? 1 : threads;
+}
+
 inline int64_t in_strips(int64_t n) { return ceil_div(n, kStrip) * kStrip; }
 
 // To each lane of `sum`, adds the products of its four unsigned bytes in a and signed bytes in b.

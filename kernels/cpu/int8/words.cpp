@@ -2,7 +2,7 @@
 // so a shortlist is just a list of pointers.
 #include "kernels/cpu/int8/rounding.h"
 #include "kernels/cpu/int8/tally.h"
-#include "kernels/cpu/int8/thread_team.h"
+#include "kernels/cpu/parallel.h"
 
 namespace glat::GLAT_ISA {
 namespace {

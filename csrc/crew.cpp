@@ -1,0 +1,113 @@
+// Once a process has more of libgomp's threads than cores, as it does when two of its threads have
+// run kernels, those sleep at every wait. A sentence has hundreds of waits, so a replay has its
+// own.
+#include "csrc/crew.h"
+
+#include <omp.h>
+#include <strings.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+
+#include "kernels/cpu/crew.h"
+
+namespace glat {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+const Clock::duration kSpin = [] {
+  const char* policy = std::getenv("OMP_WAIT_POLICY");
+  return std::chrono::microseconds(policy && strcasecmp(policy, "passive") == 0 ? 0 : 1000);
+}();
+
+thread_local Crew* leading = nullptr;
+
+class Barrier {
+ public:
+  void meet(int size) {
+    const uint64_t round = round_;
+    if (++arrived_ < size) return wait([&] { return round_ != round; });
+    arrived_ = 0;
+    ++round_;
+    if (sleepers_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    woken_.notify_all();
+  }
+
+ private:
+  template <class Over>
+  void wait(Over over) {
+    for (const Clock::time_point end = Clock::now() + kSpin; Clock::now() < end;) {
+      if (over()) return;
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    woken_.wait(lock, over);
+    --sleepers_;
+  }
+
+  alignas(64) std::atomic<int> arrived_ = 0;
+  alignas(64) std::atomic<uint64_t> round_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
+
+// The threads of one parallel region.
+class RegionCrew final : public Crew {
+ public:
+  void run(Job job, const void* context) override {
+    job_ = job, context_ = context;
+    take_part();
+  }
+
+  void meet() override { barrier_.meet(omp_get_num_threads()); }
+
+  // False once there is no job.
+  bool take_part() {
+    meet();
+    if (!job_) return false;
+    job_(context_, omp_get_thread_num(), omp_get_num_threads());
+    meet();
+    return true;
+  }
+
+ private:
+  Barrier barrier_;
+  Job job_ = nullptr;
+  const void* context_ = nullptr;
+};
+
+}  // namespace
+
+Crew* Crew::led() { return leading; }
+
+void with_crew(int threads, const std::function<void()>& work) {
+  if (threads == 1) return work();
+  RegionCrew crew;
+  std::exception_ptr error;
+#pragma omp parallel num_threads(threads)
+  if (omp_get_thread_num() == 0) {
+    leading = &crew;
+    try {
+      work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    leading = nullptr;
+    crew.run(nullptr, nullptr);
+  } else {
+    while (crew.take_part());
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace glat

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace glat {
+
+// Threads that stay together from one kernel to the next, in place of a new OpenMP team for each.
+class Crew {
+ public:
+  using Job = void (*)(const void* context, int member, int size);
+
+  // The crew that this thread leads, if any.
+  static Crew* led();
+
+  // On every member, this thread among them.
+  virtual void run(Job job, const void* context) = 0;
+  virtual void meet() = 0;
+};
+
+}  // namespace glat
