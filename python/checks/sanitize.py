@@ -1,4 +1,4 @@
-"""Tests the CPU kernels in a build with the address and undefined-behaviour sanitizers.
+"""Tests the CPU kernels and the text layer under the address and undefined-behaviour sanitizers.
 
     python python/checks/sanitize.py --rounds 1000
 
@@ -47,8 +47,11 @@ def main(
         "UBSAN_OPTIONS": "print_stacktrace=1",
         "PROPERTY_ROUNDS": str(rounds),
     }
-    tests = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", "native and not compile"]
-    raise typer.Exit(subprocess.call([*tests, ROOT / "tests/ops"], cwd=work, env=env))
+    tests = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
+    kernels = ["-k", "native and not compile", ROOT / "tests/ops"]
+    for chosen in (kernels, [ROOT / "tests/documents"]):
+        if status := subprocess.call([*tests, *chosen], cwd=work, env=env):
+            raise typer.Exit(status)
 
 
 if __name__ == "__main__":

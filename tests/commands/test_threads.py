@@ -170,3 +170,15 @@ os.wait()
 threading.Thread(target=lambda: (threading.main_thread().join(), answer("late"))).start()
 """
     assert python("-c", code).stdout.split() == ["parent", "child", "late"]
+
+
+def test_a_replay_whose_threads_spin_writes_the_same():
+    code = """
+        import torch
+        from glat_fast import Translator
+        translator, lines = Translator.load(device="cpu"), ["Where is the station?"] * 3
+        for threads in (1, 2, 3):
+            torch.set_num_threads(threads)
+            print(*(translator.translate([line])[0] for line in lines), sep="\\n")
+    """
+    assert python("-c", code, OMP_WAIT_POLICY="active").stdout == "Wo ist der Bahnhof?\n" * 9
