@@ -44,6 +44,7 @@ class PlainLines {
         const char32_t next = line[at + 1];
         const bool initials = c == '.' && line[at + 2] == '.' && !is_word(line[at - 2]);  // as p.m.
         if (is_small(next) && !initials) return kNotPlain;
+        if (at >= 3 && folded(line.part(at - 3, at + 1)) == U"www.") return kNotPlain;
         const bool inside = c == '.' && (is_capital(next) || is_digit(next));
         has_stop |= !inside && at + 1 + is_in(next, U"\"”’')") < line.size();
       } else if (!is_in(c, kHarmless) && !fits(line, at)) {

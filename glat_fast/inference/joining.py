@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glat_fast.archs.autoregressive.greedy import Batch
+from glat_fast.hardware import is_out_of_memory
 from glat_fast.inference import lanes
 from glat_fast.inference.runners import GreedyRunner, Pending, Runner, Translated
 from glat_fast.model.packing import PAD
@@ -45,7 +46,7 @@ class Joiner:
         """As `runner.start`."""
         request = _Request((key, budget), runner, source, budget, Future())
         with self._changed:
-            if self._has_lone or self._servers:
+            if (self._has_lone or self._servers) and not lanes.closing.is_set():
                 self._waiting.append(request)
                 self._unanswered += 1
                 self._changed.notify()
@@ -61,7 +62,7 @@ class Joiner:
         return lambda: done
 
     def _add_servers(self) -> None:
-        if self._has_lone or not self._waiting:
+        if self._has_lone or not self._waiting or lanes.closing.is_set():
             return
         if not self._servers:
             self._most_servers = lanes.count() if self._waiting[0].runner.in_lanes else 1
@@ -75,17 +76,24 @@ class Joiner:
     def _serve(self) -> None:
         served = 1
         while group := self._next(served):
-            served, (_, runner, _, budget, _) = len(group), group[0]
+            served = len(group)
             try:
-                if isinstance(runner, GreedyRunner) and runner.is_open(*_shape(group)):
-                    self._fly(runner, group)
-                    continue
-                found = runner.start(_source(group), budget)()
-                for request, rows in _with_rows(group):
-                    self._answer(request, partial(found.part, rows, runner.kept))
-            except Exception:  # each alone, so that only its own caller gets an error
-                for request in group:
-                    self._answer(request, request.alone)
+                self._together(group)
+                continue
+            except Exception as error:
+                lacks_memory = is_out_of_memory(error)
+            for request in group:  # each alone, so that only its own caller gets an error
+                if lacks_memory:  # only now, since a traceback holds tensors
+                    request.runner.release()
+                self._answer(request, request.alone)
+
+    def _together(self, group: list[_Request]) -> None:
+        _, runner, _, budget, _ = group[0]
+        if isinstance(runner, GreedyRunner) and runner.is_open(*_shape(group)):
+            return self._fly(runner, group)
+        found = runner.start(_source(group), budget)()
+        for request, rows in _with_rows(group):
+            self._answer(request, partial(found.part, rows, runner.kept))
 
     def _answer(self, request: _Request, found: Callable[[], Translated]) -> None:
         try:
@@ -100,8 +108,9 @@ class Joiner:
             expected = len(self._waiting) + served
             if self._most_servers == 1 and expected > 1:  # a lane's core would be idle meanwhile
                 self._changed.wait_for(lambda: len(self._waiting) >= expected, PATIENCE)
-            self._servers -= not self._waiting
-            return self._taken(self._fitting([]))
+            group = self._taken(self._fitting([]))
+            self._servers -= not group
+            return group
 
     def _fly(self, runner: GreedyRunner, group: list[_Request]) -> None:
         """Callers leave as they finish, and others join. `group` is always those unanswered."""
@@ -133,7 +142,9 @@ class Joiner:
 
         A flight takes none while the first is of another kind, whose turn would else never come.
         """
-        if not self._waiting or (flying and flying[0].key != self._waiting[0].key):
+        if not self._waiting or lanes.closing.is_set():
+            return []
+        if flying and flying[0].key != self._waiting[0].key:
             return []
         (key, runner, _, budget, _), fitting = self._waiting[0], list[_Request]()
         (rows, width), share = _shape(flying), -(-self._unanswered // self._most_servers)

@@ -4,6 +4,7 @@ Threads that share a batch wait for each other after every kernel, and for Pytho
 And once a process has more of OpenMP's threads than cores, they sleep at each wait and wake slowly.
 """
 
+import atexit
 import ctypes
 import os
 import threading
@@ -22,10 +23,14 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 _Tasks = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
+closing = threading.Event()  # the process is ending, and callers run their own batches
+_all: weakref.WeakSet["Lanes"] = weakref.WeakSet()
+
 
 def count() -> int:
     """One for each of torch's threads; or 1, for no lanes, if those are too many."""
-    return threads if (threads := torch.get_num_threads()) <= MOST_LANES else 1
+    threads = torch.get_num_threads()
+    return threads if threads <= MOST_LANES and not closing.is_set() else 1
 
 
 class Lanes:
@@ -43,7 +48,8 @@ class Lanes:
             if self._process != os.getpid():  # a fork has none of its parent's threads
                 self._process, self._tasks = os.getpid(), _Tasks()
                 self._threads: list[threading.Thread] = []
-                weakref.finalize(self, _stop, self._tasks, self._threads)
+                weakref.finalize(self, _dismiss, self._tasks, self._threads).atexit = False
+                _all.add(self)
             while len(self._threads) < lanes:
                 thread = threading.Thread(None, _lane, "glat-fast", [self._tasks], daemon=True)
                 thread.start()
@@ -58,7 +64,7 @@ class Lanes:
         abandoned = threading.Event()
 
         def check() -> None:
-            if abandoned.is_set():
+            if abandoned.is_set() or closing.is_set():
                 raise InterruptedError
 
         tasks = [self.submit(partial(work, part, check), len(parts)) for part in parts]
@@ -81,9 +87,16 @@ def _lane(tasks: _Tasks) -> None:
         del work, future  # they hold the model
 
 
-def _stop(tasks: _Tasks, threads: list[threading.Thread]) -> None:
-    """At exit too, where a thread that was still in a kernel would abort the process."""
+def _dismiss(tasks: _Tasks, threads: list[threading.Thread]) -> None:
     for _ in threads:
         tasks.put(None)
-    for thread in set(threads) - {threading.current_thread()}:
-        thread.join()
+
+
+@atexit.register
+def _close() -> None:
+    """A thread that was still in a kernel would abort the process."""
+    closing.set()
+    for lanes in [*_all]:
+        _dismiss(lanes._tasks, lanes._threads)
+        for thread in lanes._threads:
+            thread.join()

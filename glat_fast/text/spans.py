@@ -63,7 +63,7 @@ _PLAIN_WORDS = r"""(?<![^ ])(?:[A-Za-z,'"’]{1,99}+[.:]?(?: |$))++"""
 # Every span of those kinds holds one of these or a long run, and a plain sentence neither.
 _SUSPECT = re.compile(
     r"""[^A-Za-z0-9 ,.'"?!():;’‘“”–—À-ž-]|\.[a-z]|[:;]-?[()DP]|--[a-z]"""
-    r"""|:(?<=(?i:mailto):)|:[A-Za-z]|\d[-.]\d++[-.]\d|\d[,;]? -?\d"""
+    r"""|:(?<=(?i:mailto):)|\.(?<=(?i:www)\.)|:[A-Za-z]|\d[-.]\d++[-.]\d|\d[,;]? -?\d"""
 )
 _TIMING = re.compile(r"(?m)^ *+(?:\d++:)?\d\d:\d\d[.,]\d{3} ++--> .*")  # of a subtitle
 _HTML, _MARKDOWN = re.compile(r"<[\w/!?]|&#?\w++;"), re.compile(r"[`*_\\]|~~|\][(\[]|<\S+[:@]")

@@ -182,3 +182,43 @@ def test_a_replay_whose_threads_spin_writes_the_same():
             print(*(translator.translate([line])[0] for line in lines), sep="\\n")
     """
     assert python("-c", code, OMP_WAIT_POLICY="active").stdout == "Wo ist der Bahnhof?\n" * 9
+
+
+def test_a_process_ends_under_load_and_its_exit_handlers_may_translate(both):
+    code = f"""
+        import atexit, faulthandler, threading
+        faulthandler.dump_traceback_later(120, exit=True)
+        atexit.register(lambda: print(len(translator.translate(lines)), call()))
+        import torch
+        from glat_fast import Translator
+        from glat_fast.inference import engine, lanes
+        torch.set_num_threads(2)
+        engine.LEAST_FOR_A_THREAD, lines = 1, {ENGLISH!r}
+        translator, answered = Translator.load({str(both)!r}, "cpu", "int8"), threading.Semaphore(0)
+        call = lambda: translator.translate(lines[:1], draft=0)[0]
+        def calls():
+            while not lanes.closing.is_set():
+                answered.release(bool(call()))
+        lines = [f"{{a}} {{b}}" for a in lines for b in lines]
+        translator.translate(lines)
+        for _ in range(16):
+            threading.Thread(target=calls, daemon=True).start()
+        for _ in range(100):
+            answered.acquire()
+    """
+    assert python("-c", code).stdout.startswith(f"144 {GERMAN[0]}")
+
+
+def test_a_server_that_lacks_memory_frees_some_and_tries_again(model, threads, monkeypatch):
+    translator = Translator.load(model, "cpu", "int8")
+    wanted, freed = translator.translate(ENGLISH[:1]), []
+
+    def needs_room(source, budget):
+        if not freed:
+            raise MemoryError
+
+    spy(monkeypatch, Runner, "start", needs_room)
+    monkeypatch.setattr(Runner, "release", lambda self: freed.append(True))
+    with ThreadPoolExecutor(1) as pool:
+        (answer,) = queued(translator, pool, [lambda: translator.translate(ENGLISH[:1])])
+        assert answer.result() == wanted

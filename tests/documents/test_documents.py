@@ -203,7 +203,7 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
     text = "The shop is IN don't Dr. U.S. a) 1. 3.5 1,000 5% $4 4:30 é ß www.a x.de mailto:"
     words = text.split()
     words += [*".,;:!?-%$\"'()’“”–— \t", "--", ":)", ":D", "%d", "$a", "a" * 110, "ž", "€", "X1"]
-    words += ["p.m.", "/", "and/or", "N/A", "x.py", "30"]
+    words += ["p.m.", "/", "and/or", "N/A", "x.py", "30", "www.BBC"]
     lines = [
         "".join(word + " " * (rng.random() < 0.7) for word in rng.choices(words[:size], k=count))
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
@@ -240,6 +240,10 @@ def test_a_number_of_forty_digits_is_checked_to_its_last():
     for written in (f"Es ist {number[:-1]}1", "Es ist"):
         (output,) = through(lambda _, x=written: x, [f"It is {number}"], target="de")
         assert re.findall(r"\d+", output) == [number]
+
+
+def test_an_address_in_capitals_is_protected():
+    assert shown("See www.3M now, or WWW.BBC.CO.UK today.") == ["See X1 now, or X2 today."]
 
 
 def test_a_date_keeps_its_order():
