@@ -4,5 +4,6 @@
 
 PYBIND11_MODULE(_text, module) {
   glat::bind_pieces(module);
-  glat::bind_checks(module);
+  glat::bind_plain(module);
+  glat::bind_repairs(module);
 }

@@ -18,6 +18,7 @@ struct Unlocked {
 };
 
 void bind_pieces(py::module_& module);
-void bind_checks(py::module_& module);
+void bind_plain(py::module_& module);
+void bind_repairs(py::module_& module);
 
 }  // namespace glat

@@ -15,8 +15,8 @@ class PlainLines {
   enum Doubt : uint8_t { kNotPlain = 1, kMayBeSentences = 2, kMayBeForeign = 4 };
 
   // The characters that a plain line may have, if the tokenizer can spell them.
-  static std::u32string alphabet() {
-    std::u32string all = U" 0123456789-.:;%$/!?" + std::u32string(kHarmless);
+  static String alphabet() {
+    String all = U" 0123456789-.:;%$/!?" + String(kHarmless);
     for (char32_t c = 'A'; c < 0x17f; ++c) {
       if (is_latin(c) || (c >= 0xc0 && is_letter(c))) all += c;
     }
@@ -24,8 +24,7 @@ class PlainLines {
   }
 
   // A line with one of the `telling` words, each between spaces, is in the source language.
-  PlainLines(const std::u32string& unspelt, std::vector<std::u32string> telling)
-      : telling_(std::move(telling)) {
+  PlainLines(const String& unspelt, std::vector<String> telling) : telling_(std::move(telling)) {
     for (const char32_t c : alphabet()) spelt_[c] = !is_in(c, unspelt);
   }
 
@@ -107,12 +106,11 @@ class PlainLines {
   }
 
   bool tells(Text line) const {
-    return std::any_of(telling_.begin(), telling_.end(),
-                       [&](Chars word) { return line.has(word); });
+    return any(telling_, [&](Chars word) { return line.has(word); });
   }
 
   std::bitset<U'€' + 1> spelt_;
-  const std::vector<std::u32string> telling_;
+  const std::vector<String> telling_;
 };
 
 }  // namespace glat

@@ -19,8 +19,11 @@ inline std::string_view dimension(std::string_view meaning) {
 }
 
 inline bool may_be(const Meanings& meanings, std::string_view wanted) {
-  return std::any_of(meanings.begin(), meanings.end(),
-                     [&](const std::string& x) { return dimension(x) == wanted; });
+  return any(meanings, [&](const std::string& x) { return dimension(x) == wanted; });
+}
+
+inline bool agree(const Meanings& a, const Meanings& b) {
+  return std::find_first_of(a.begin(), a.end(), b.begin(), b.end()) != a.end();
 }
 
 struct Unit {
@@ -29,17 +32,72 @@ struct Unit {
   bool is_symbol;
 };
 
+// Exact at any length: digits with no zero at either end, times a power of ten.
+struct Decimal {
+  Decimal(const std::string& all, int64_t power) {
+    const size_t first = all.find_first_not_of('0'), last = all.find_last_not_of('0');
+    if (first == all.npos) return;
+    digits = all.substr(first, last + 1 - first);
+    exponent = power + static_cast<int64_t>(all.size() - 1 - last);
+  }
+
+  bool operator==(const Decimal& other) const {
+    return digits == other.digits && exponent == other.exponent;
+  }
+  bool is_whole() const { return exponent >= 0; }
+  bool is_one() const { return digits == "1" && exponent == 0; }
+
+  // `scale` is a power of ten.
+  Decimal times(int64_t scale) const {
+    return {digits + std::to_string(scale).substr(1), exponent};
+  }
+
+  // Its value, if that is whole and has at most four digits.
+  std::optional<int64_t> small() const {
+    if (!is_whole() || digits.size() + exponent > 4) return {};
+    return std::stoi('0' + digits + std::string(exponent, '0'));
+  }
+
+  std::string digits;
+  int64_t exponent = 0;
+};
+
 struct Quantity {
   int64_t start, end;  // of its digits
-  std::string value;   // as 1200.5; empty if the language writes no number so: 1.2.3, 5:30 or 007
-  std::string sign;
+  Chars text;
+  std::optional<Decimal> value;  // none if the language writes no number so: 1.2.3, 5:30 or 007
+  Chars sign;
   int64_t scale, scale_end;
   bool scale_is_sure;  // 5m may be metres
   std::optional<Unit> unit;
+
+  bool is_one() const { return value && value->is_one(); }
+
+  // Its runs of digits.
+  std::vector<Chars> groups() const {
+    std::vector<Chars> all;
+    for (int64_t at = 0, past; at < Text(text).size(); at = past + 1) {
+      if ((past = Text(text).past(at, is_digit)) > at) all.push_back(text.substr(at, past - at));
+    }
+    return all;
+  }
+
+  String digits() const {
+    String all;
+    std::copy_if(text.begin(), text.end(), std::back_inserter(all), is_digit);
+    return all;
+  }
 };
 
+// Of the digits that begin there, with any points, commas and colons among them.
+inline int64_t end_of_digits(Text text, int64_t start) {
+  int64_t end = text.past(start, is_digit);
+  while (is_in(text[end], U".,:") && is_digit(text[end + 1])) end = text.past(end + 1, is_digit);
+  return end;
+}
+
 // Groups have three digits, or two before the last, as in India.
-inline std::string value_of(Text text, char32_t decimal, char32_t group) {
+inline std::optional<Decimal> value_of(Text text, char32_t decimal, char32_t group) {
   int64_t end = text.past(0, is_digit), last = 3;
   if (end == 0 || (text[0] == '0' && end > 1)) return {};
   for (const bool grouped = end <= 3 && text[0] != '0';
@@ -49,17 +107,15 @@ inline std::string value_of(Text text, char32_t decimal, char32_t group) {
   }
   const bool fraction = text[end] == decimal && is_digit(text[end + 1]);
   if (last != 3 || (fraction ? text.past(end + 1, is_digit) : end) != text.size()) return {};
-  std::string value;
-  for (int64_t at = 0; at < text.size(); ++at) {
-    if (at == end || is_digit(text[at])) value += at == end ? '.' : static_cast<char>(text[at]);
-  }
-  return value;
+  std::string digits;
+  std::copy_if(text.whole().begin(), text.whole().end(), std::back_inserter(digits), is_digit);
+  return Decimal(digits, fraction ? end + 1 - text.size() : 0);
 }
 
 class QuantityReader {
  public:
   template <class Value>
-  using Table = std::unordered_map<std::u32string, Value>;
+  using Table = std::unordered_map<String, Value>;
 
   // For a language that is not known: it reads no scale and no unit.
   QuantityReader() = default;
@@ -74,6 +130,12 @@ class QuantityReader {
     }
   }
 
+  char32_t decimal() const { return decimal_; }
+  char32_t group() const { return group_; }
+  const Table<int64_t>& scales() const { return scales_; }
+  const Table<Meanings>& names() const { return names_; }
+  const Table<Meanings>& symbols() const { return symbols_; }
+
   // A model's output is `inflected`: a unit's name may have an ending, or end a compound.
   std::vector<Quantity> read(Text text, bool inflected) const {
     std::vector<Quantity> found;
@@ -85,8 +147,9 @@ class QuantityReader {
   }
 
   Quantity at(Text text, int64_t start, int64_t end, bool inflected) const {
-    const std::string value = value_of(text.part(start, end), decimal_, group_);
-    Quantity number{start, end, value, sign_before(text, start), 1, end, true, {}};
+    const Chars written = text.part(start, end), sign = sign_before(text, start);
+    Quantity number{start, end,  written, value_of(written, decimal_, group_), sign, 1,
+                    end,   true, {}};
     if (!known_) return number;
     number.unit = currency_before(text, start);
     read_scale(text, number);
@@ -124,11 +187,11 @@ class QuantityReader {
 
   template <class Value>
   static const Value* find(const Table<Value>& table, Chars key) {
-    const auto found = table.find(std::u32string(key));
+    const auto found = table.find(String(key));
     return found == table.end() ? nullptr : &found->second;
   }
 
-  // Of 12 000,5 or 9 h 30; else of digits with points, commas and colons among them.
+  // Of 12 000,5 or 9 h 30, too.
   static int64_t end_of(Text text, int64_t start) {
     const auto digits = [&](int64_t at) { return text.past(at, is_digit) - at; };
     const int64_t lead = digits(start);
@@ -143,17 +206,16 @@ class QuantityReader {
         return minutes + 2;
       }
     }
-    while (is_in(text[end], U".,:") && digits(end + 1)) end += 1 + digits(end + 1);
-    return end;
+    return end_of_digits(text, start);
   }
 
   // The dash of "5 -7" is no sign.
-  static std::string sign_before(Text text, int64_t start) {
+  static Chars sign_before(Text text, int64_t start) {
     const int64_t at = start - 1 - is_in(text[start - 1], U"$£€");
     const char32_t before = text[at - 1];
     const bool apart = at == 0 || is_space(before) || is_in(before, U"([=:\"„“");
     const bool range = before == ' ' && (is_digit(text[at - 2]) || text[at - 2] == '%');
-    return !apart || range ? "" : text[at] == '+' ? "+" : is_in(text[at], U"-−–") ? "-" : "";
+    return !apart || range ? U"" : text[at] == '+' ? U"+" : is_in(text[at], U"-−–") ? U"-" : U"";
   }
 
   // As $, US$ or USD.
@@ -177,7 +239,7 @@ class QuantityReader {
     int64_t start = past_gap(text, number.end);
     if (text.has(U"de ", start) && is_letter(text[start + 3])) start += 3;
     const int64_t end = text.past(start, is_letter);
-    const std::u32string word = folded(text.part(start, end));
+    const String word = folded(text.part(start, end));
     const int64_t* scale = find(scales_, word);
     if (!scale && (start == number.end || number.unit)) scale = find(kShort, word);
     if (!scale) return;
@@ -193,7 +255,7 @@ class QuantityReader {
       if (is_in_word(text[at])) at = ends[words++] = text.past(at, is_in_word);
     }
     if (words == 0) return {};
-    const std::u32string lower = folded(text.part(start, ends[words - 1]));
+    const String lower = folded(text.part(start, ends[words - 1]));
     const auto named = [&](int64_t from, int64_t to) {
       return find(names_, Text(lower).part(from - start, to - start));
     };
@@ -218,7 +280,7 @@ class QuantityReader {
   char32_t decimal_ = '.', group_ = ',';
   Table<int64_t> scales_;
   Table<Meanings> names_, symbols_;
-  std::unordered_set<std::u32string> first_words_;  // of the names
+  std::unordered_set<String> first_words_;  // of the names
 };
 
 }  // namespace glat

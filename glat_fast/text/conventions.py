@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache, cached_property, lru_cache
+from functools import cache
 from typing import Any
 
 import babel
@@ -13,7 +13,7 @@ from babel import numbers, units
 
 from glat_fast import _text
 
-Meanings = frozenset[str]  # CLDR's units, and currencies' codes: a pound may be either
+Meanings = list[str]  # CLDR's units, and currencies' codes: a pound may be either
 
 _UNITS = {
     "length": "millimeter centimeter meter kilometer inch foot yard mile nautical-mile",
@@ -50,29 +50,26 @@ _ALSO_WORDS = ("in", "st", "hp", "mi", "pt", "ac")
 _PLURALS = (2, 1, 5, 20)  # a number of each class; the first is the one to write
 
 
-class Conventions:
-    """Tables are made on first use."""
-
+class _Conventions:
     def __init__(self, language: str) -> None:
-        self.language, self._locale = language, babel.Locale.parse(language)
+        self._language, self._locale = language, babel.Locale.parse(language)
         self._variants = [self._locale, *[babel.Locale("en", "GB")] * (language == "en")]
-        self.decimal = numbers.get_decimal_symbol(self._locale)
-        self.group = numbers.get_group_symbol(self._locale)
         self._counts = {self._locale.plural_form(n): n for n in _PLURALS}.values()
-        self.spelt, self.scale_word = lru_cache(1024)(self._spelt), cache(self._scale_word)
-        self.name = cache(self._name)
 
-    @cached_property
-    def scales(self) -> dict[str, int]:
-        """Such as "million" and "mio", in lower case."""
-        return {word.lower(): scale for word, scale in self._scale_words() if len(word) > 1}
+    def native(self) -> _text.Language:
+        decimal, group = numbers.get_decimal_symbol, numbers.get_group_symbol
+        scales = {word.lower(): scale for word, scale in self._scale_words() if len(word) > 1}
+        names = self._names()
+        return _text.Language(
+            decimal(self._locale)[0], group(self._locale)[0], scales, names, self._symbols(names),
+            self._language == "en", self._day_periods("format"), self._day_periods("stand-alone"),
+            self._spelt, self._scale_word, self._unit_name,
+        )  # fmt: skip
 
-    def _scale_word(self, scale: int, singular: bool) -> str | None:
-        words = [word for word, its in self._scale_words(singular) if its == scale]
-        return words[0] if words else None
+    def _scale_word(self, scale: int, singular: bool) -> str:
+        return next((word for word, its in self._scale_words(singular) if its == scale), "")
 
-    @cached_property
-    def names(self) -> dict[str, Meanings]:
+    def _names(self) -> dict[str, Meanings]:
         """Of units and currencies, in lower case."""
         names = defaultdict[str, set[str]](set)
         for unit in UNITS:
@@ -82,56 +79,41 @@ class Conventions:
             for count in self._counts:
                 names[self._currency_word(code, count).lower()].add(code)
                 names[numbers.get_currency_name(code, count, self._locale).lower()].add(code)
-        return {name: frozenset(meanings) for name, meanings in names.items() if name}
+        return {name: sorted(meanings) for name, meanings in names.items() if name}
 
-    @cached_property
-    def reader(self) -> _text.QuantityReader:
-        units = (
-            {x: sorted(its) for x, its in table.items()} for table in (self.names, self.symbols)
-        )
-        return _text.QuantityReader(self.decimal[0], self.group[0], self.scales, *units)
-
-    @cached_property
-    def symbols(self) -> dict[str, Meanings]:
+    def _symbols(self, names: dict[str, Meanings]) -> dict[str, Meanings]:
         found = {code: code for code in CURRENCIES} | _SYMBOLS
         found |= {numbers.get_currency_symbol(code, self._locale): code for code in CURRENCIES}
         for unit in UNITS:
             for symbol in self._unit_names(unit, "short"):
-                is_word = symbol in _ALSO_WORDS or symbol.lower() in self.names
+                is_word = symbol in _ALSO_WORDS or symbol.lower() in names
                 if not (is_word or (len(symbol) == 1 and symbol not in "%°")):
                     found.setdefault(symbol, unit)
-        return {text: frozenset([x, _INCLUDES.get(x, x)]) for text, x in found.items()}
+        return {text: sorted({x, _INCLUDES.get(x, x)}) for text, x in found.items()}
 
-    def _name(self, meanings: Meanings, singular: bool) -> str:
+    def _unit_name(self, meanings: Meanings, singular: bool) -> str:
         """Of the most particular among them: a speed before its length."""
         meaning, count = max(meanings, key=lambda x: (len(x), x)), 1 if singular else _PLURALS[0]
         if meaning in CURRENCIES:
             return self._currency_word(meaning, count)
         return _without_number(units.format_unit(count, meaning, "long", locale=self._locale))
 
-    @cached_property
-    def day_periods(self) -> dict[str, dict[str, str]]:
-        """Words for a time's half of the day ("am", "pm" or "night"): after a time, and alone."""
+    def _day_periods(self, context: str) -> dict[str, str]:
+        """Words for a time's half of the day: "am", "pm" or "night"."""
         halves = {"morn": "am", "afte": "pm", "even": "pm", "nigh": "night"}
-        return {
-            context: {
-                word.lower(): halves[period[:4]]
-                for period, word in self._locale.day_periods[context]["wide"].items()
-                if period[:4] in halves
-            }
-            for context in ("format", "stand-alone")
-        }
+        words = self._locale.day_periods[context]["wide"]
+        return {word.lower(): halves[x[:4]] for x, word in words.items() if x[:4] in halves}
 
-    def _spelt(self, number: int) -> set[str]:
-        """Its cardinals and ordinals in words, in lower case."""
+    def _spelt(self, number: int) -> list[str]:
+        """Its cardinals and ordinals in words, in lower case, and the longest first."""
         from unicode_rbnf import FormatPurpose
 
         words = set[str]()
         for purpose in (FormatPurpose.CARDINAL, FormatPurpose.ORDINAL):
             with suppress(Exception):  # it lacks the language or the rule, and has no base class
-                result = _speller(self.language).format_number(number, purpose)
+                result = _speller(self._language).format_number(number, purpose)
                 words |= {word.lower() for word in result.text_by_ruleset.values()}
-        return words
+        return sorted(words, key=lambda word: (-len(word), word))
 
     def _scale_words(self, singular: bool | None = None) -> Iterator[tuple[str, int]]:
         """The long ones first."""
@@ -161,11 +143,13 @@ class Conventions:
 
 
 @cache
-def conventions(language: str | None) -> Conventions | None:
+def language(code: str | None) -> _text.Language | None:
     """None for a language that is not known, to us or to CLDR."""
-    with suppress(ValueError, babel.UnknownLocaleError):
-        return Conventions(language) if language else None
-    return None
+    try:
+        conventions = _Conventions(code or "")
+    except (ValueError, babel.UnknownLocaleError):
+        return None
+    return conventions.native()
 
 
 @cache

@@ -10,7 +10,6 @@ import regex
 from glat_fast.text import languages, sentences, spans, templates
 from glat_fast.text.options import TextOptions
 from glat_fast.text.placeholders import MOST_IN_A_SENTENCE
-from glat_fast.text.quantities import DIGITS
 from glat_fast.text.sentence import Copied, Guard, Guarded, Sentence
 from glat_fast.text.span import Kind, Span, between
 
@@ -21,6 +20,7 @@ _MOST_NESTED = 8  # of ICU's choices
 _HELD = (Kind.WORD, Kind.FIELD, Kind.MARK)
 _LETTER, _WORD = regex.compile(r"\p{L}"), regex.compile(r"[\p{L}\p{M}]{2}|\p{Lo}")
 _ABBREVIATION = re.compile(r"[A-Z]{2,6}")
+_DIGITS = re.compile(r"[0-9]+(?:[.,:][0-9]+)*")
 _HARD_SPACE = re.compile("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 # Bullets, numbers, boxes to tick, and Markdown's headings and quotations.
 _LIST_MARKS = re.compile(
@@ -176,7 +176,7 @@ def _crowding(text: str, found: list[Span]) -> list[tuple[int, int]]:
     starts = [
         number.start()
         for run in between(found, 0, len(text))
-        for number in DIGITS.finditer(text, *run)
+        for number in _DIGITS.finditer(text, *run)
         if text[number.start() - 1] == " "
     ]
     if len(starts) > MOST_NUMBERS:

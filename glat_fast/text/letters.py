@@ -17,7 +17,6 @@ _STARTS = {
     "lfilter lgemälde lkrise lexport limport lmarkt lreserv lunter lpumpe lteppich lbohr lfarb",
 }
 _AFTER_AE, _AFTER_OE = (x.replace(" ", "|").replace(".", r"\b") for x in _STARTS.values())
-_WORD_START = r"(?<![\w\u0300-\u036f'’/.&])"
 # By the target language: each letter, and where it is missing. An unknown piece marks the place.
 _MARKED = {
     "de": {"Ö": f"{UNKNOWN}(?={_AFTER_OE}|l[a-z])(?!lte)", "Ä": f"{UNKNOWN}(?={_AFTER_AE})"},
@@ -34,10 +33,6 @@ _MARKED = {
         "Ș": rf"(?<!\w){UNKNOWN}(?=i\b|i-|[ct]|[aeo][a-z])",
     },
 }
-# A student leaves no mark, or writes Ae and Oe. After a number, l is a litre.
-_UNMARKED = re.compile(
-    rf"{_WORD_START}(?:(?:Ae)?(?=({_AFTER_AE}))|(?:Oe|(?<!\d )(?<!\d-))(?={_AFTER_OE}))"
-)
 _IN_A_WORD = re.compile(rf"(?<=[^\W\d]){UNKNOWN}(?=[^\W\d])|{UNKNOWN}(?=([a-zß-ÿ]+))")
 
 
@@ -45,10 +40,9 @@ class Letters:
     def __init__(self, language: str | None, alphabet: Alphabet) -> None:
         self._alphabet = alphabet
         self._marked = {x: re.compile(at) for x, at in _MARKED.get(language or "", {}).items()}
+        # A student leaves no mark, or writes Ae and Oe.
         unmarked = language == "de" and bool(alphabet.unspelt("ÄÖ"))
-        starts = [(first, rest) for first, rests in _STARTS.items() for rest in rests.split()]
-        spelt = [x.replace(".", " ") for first, rest in starts for x in (rest, first + rest)]
-        self.headless = _text.Beginnings(spelt * unmarked)  # words that may lack a letter
+        self.umlauts = _text.Umlauts(*(x.split() * unmarked for x in _STARTS.values()))
 
     def restored(self, output: str, source: str) -> str:
         """A letter that cannot be told stays marked. Any other unknown piece was punctuation."""
@@ -56,14 +50,7 @@ class Letters:
             for letter, place in self._marked.items():
                 output = place.sub(letter, output)
             output = without_unknown(_IN_A_WORD.sub(self._kept, output)).replace("\0", UNKNOWN)
-        if not self.headless.are_in(output):
-            return output
-
-        def first_letter(match: re.Match[str]) -> str:
-            word = re.split(r"\W", output[match.start() :], maxsplit=1)[0]
-            return match[0] if re.search(rf"\b{word}\b", source) else "Ä" if match[1] else "Ö"
-
-        return _UNMARKED.sub(first_letter, output)
+        return self.umlauts.restored(output, source)
 
     def _kept(self, match: re.Match[str]) -> str:
         """Before a whole word it was a quote."""

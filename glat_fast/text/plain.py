@@ -1,13 +1,15 @@
 """Keeps most lines out of Python: those that are one sentence, with nothing to protect but numbers.
 
-csrc/text tells them, and those of their translations that need no repair, without the GIL.
+csrc/text tells them, and repairs their translations, without the GIL.
 """
+
+from collections.abc import Callable
 
 from glat_fast import _text
 from glat_fast.text import languages, sentences
-from glat_fast.text.conventions import conventions
+from glat_fast.text.conventions import language
 from glat_fast.text.letters import UNKNOWN
-from glat_fast.text.sentence import Guard
+from glat_fast.text.sentence import Align, Guard
 
 
 class Plain:
@@ -29,10 +31,12 @@ class Plain:
             )
         ]
 
-    def doubtful(self, sources: list[str], outputs: list[str]) -> list[int]:
-        """The places of the plain lines whose translations may need a repair."""
+    def mended(
+        self, sources: list[str], outputs: list[str], align: Callable[[int], Align | None]
+    ) -> tuple[dict[int, str], list[int]]:
+        """The translations that a repair changes, and the places of those left to `Sentence`."""
         if not self._protect:
-            return [at for at, output in enumerate(outputs) if not output or UNKNOWN in output]
-        theirs, ours = conventions(self._guard.source), conventions(self._guard.target)
-        readers = (theirs.reader, ours.reader) if theirs and ours else (None, None)
-        return _text.doubtful(sources, outputs, self._guard.letters.headless, *readers)
+            return {}, [at for at, output in enumerate(outputs) if not output or UNKNOWN in output]
+        theirs, ours = language(self._guard.source), language(self._guard.target)
+        umlauts = self._guard.letters.umlauts
+        return _text.mended_lines(sources, outputs, theirs, ours, umlauts, align)

@@ -11,7 +11,7 @@ from glat_fast.text.alphabet import Alphabet, Speller
 from glat_fast.text.languages import language_code
 from glat_fast.text.layout import Cutter, Layout, Part
 from glat_fast.text.letters import Letters
-from glat_fast.text.notes import Note
+from glat_fast.text.notes import REPAIRED, Note
 from glat_fast.text.options import TextOptions
 from glat_fast.text.plain import Plain
 from glat_fast.text.sentence import Align, Guard, Guarded, Sentence
@@ -100,7 +100,10 @@ class Segments:
                 notes[owner].append(note)
             return text
 
-        for index in segmenter.plain.doubtful(self._plain, mended):
+        changed, unusual = segmenter.plain.mended(self._plain, mended, align)
+        for index, text in changed.items():
+            mended[index], notes[self.owners[index]] = text, [REPAIRED]
+        for index in unusual:
             text = self._plain[index]
             sentence = Guarded(text, [], segmenter.guard) if self.protected else Sentence(text)
             mended[index] = restored(sentence, index, self.owners[index])

@@ -1,13 +1,14 @@
 """One sentence on its way through the model."""
 
-import bisect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from glat_fast.text import brackets, capitals, edits, numbers
+from glat_fast import _text
+from glat_fast.text import capitals
 from glat_fast.text.alphabet import Alphabet
-from glat_fast.text.conventions import conventions
+from glat_fast.text.conventions import language
 from glat_fast.text.enclosures import FIRST_HELD, Enclosure, enclosed
 from glat_fast.text.letters import UNKNOWN, Letters, without_unknown
 from glat_fast.text.notes import ALREADY, NOTHING, REPAIRED, Note
@@ -17,9 +18,7 @@ from glat_fast.text.span import Kind, Span, between
 # From an offset in the text that the model read, to about the same place in what it wrote.
 Align = Callable[[int], int]
 
-_DIGIT, _HELD = re.compile(r"\d"), re.compile(f"[{chr(FIRST_HELD)}-{chr(FIRST_HELD + 255)}]")
-# After a word, and before any punctuation that ends it; never between the digits of a number.
-_GAP = re.compile(r"^|(?<=[^\s.,;:!?])(?=[.,;:!?]*+(?:$|\s(?!\d{3}\b)))|(?<=\D)(?=\s\d)|$")
+_HELD = re.compile(f"[{chr(FIRST_HELD)}-{chr(FIRST_HELD + 255)}]")
 _WRAP = re.compile(r"\s*\n\s*")
 
 
@@ -125,17 +124,15 @@ class Guarded(Sentence):
         if self._held:
             names = [placeholders.name(index) for index in range(len(self._held))]
             repaired |= sorted(trace[0] for trace in placeholders.traces(output)) != names
-            changes = placeholders.restorations(self._held, output, _placer(source, output, align))
+            place = partial(_text.place, source, output, align)
+            changes = placeholders.restorations(self._held, output, place)
             # Until all else is mended a span is one character, so that its digits do not count.
             blanks = [
                 c._replace(text=c.text and chr(FIRST_HELD + n)) for n, c in enumerate(changes)
             ]
             source = _blanked(source, placeholders.traces(source))
-            output = edits.apply(output, blanks)
-        place = _placer(source, output, align, for_numbers=True)
-        languages = conventions(guard.source), conventions(guard.target)
-        mended = edits.apply(output, numbers.repairs(source, output, place, *languages))
-        mended = brackets.paired(source, mended)
+            output = _text.edited(output, blanks)
+        mended = _text.mended(source, output, language(guard.source), language(guard.target), align)
         repaired |= mended != output
         return self._dressed(mended, outputs[1:], align), REPAIRED if repaired else None
 
@@ -150,7 +147,7 @@ class Guarded(Sentence):
         if self._whole.inner:
             # The marks stand as private characters too, so that no entity is written into them.
             whole = _with_private_marks(self._whole, texts)
-            output = enclosed(output, whole, _placer(self.shown[0], output, align))
+            output = enclosed(output, whole, partial(_text.place, self.shown[0], output, align))
         table = {ord(character): written for character, written in spelt.items()}
         table |= dict(enumerate(texts, FIRST_HELD))
         return output.translate(table) if table else output
@@ -173,24 +170,6 @@ def _with_private_marks(each: Enclosure, texts: list[str]) -> Enclosure:
     inner = [_with_private_marks(child, texts) for child in each.inner]
     opening, closing = private(each.opening), private(each.closing)
     return Enclosure(opening, each.start, closing, each.end, each.phrase, each.translation, inner)
-
-
-def _placer(
-    source: str, output: str, align: Align | None, for_numbers: bool = False
-) -> edits.Place:
-    """A number is kept from the side of another, where 340 305 would read as one."""
-    gaps: list[int] = []
-
-    def place(at: int) -> int:
-        if not gaps:
-            every = [match.start() for match in _GAP.finditer(output)]
-            apart = [gap for gap in every if not _DIGIT.search(output, max(0, gap - 1), gap + 2)]
-            gaps.extend(apart if for_numbers and apart else every)
-        about = align(at) if align else at * len(output) // max(1, len(source))
-        after = bisect.bisect_left(gaps, about)
-        return min(gaps[max(0, after - 1) : after + 1], key=lambda gap: abs(gap - about))
-
-    return place
 
 
 def _touches(kind: Kind, neighbour: str) -> bool:
