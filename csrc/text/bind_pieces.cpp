@@ -1,5 +1,5 @@
-#include "csrc/text/module.h"
 #include "csrc/text/pieces.h"
+#include "csrc/text/strings.h"
 
 namespace glat {
 namespace {
@@ -9,9 +9,9 @@ py::bytes as_bytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-// Returns int32 ids and int64 offsets. `cut` turns a list of words into a list of their ids. The
-// caller lets in one thread at a time.
-py::tuple encode(WordCache& cache, const py::tuple& lines, const py::function& cut) try {
+// Returns int32 ids and int64 offsets. `cut` turns a list of words into a list of their ids. A
+// cache is for one thread at a time, and is of no use after an error.
+py::tuple encode(WordCache& cache, const py::tuple& lines, const py::function& cut) {
   std::vector<std::string_view> texts;
   for (const py::handle line : lines) {
     Py_ssize_t size;
@@ -41,9 +41,6 @@ py::tuple encode(WordCache& cache, const py::tuple& lines, const py::function& c
     cache.write(ids, offsets);
   }
   return py::make_tuple(as_bytes(ids), as_bytes(offsets));
-} catch (...) {
-  cache = {};
-  throw;
 }
 
 // `tokens` [rows, width] and `lengths` [rows] are contiguous int64 arrays.
@@ -60,7 +57,7 @@ py::list spell(const Spelling& spelling, const py::buffer& tokens, const py::buf
   if (std::any_of(counts, counts + rows, [&](int64_t n) { return n < 0 || n > width; })) {
     throw py::value_error("lengths must lie within the tokens' width");
   }
-  std::string text;
+  String text;
   std::vector<size_t> ends{0};
   {
     const Unlocked unlocked(rows);
@@ -70,13 +67,14 @@ py::list spell(const Spelling& spelling, const py::buffer& tokens, const py::buf
     }
   }
   py::list lines(rows);
-  for (int64_t r = 0; r < rows; ++r) lines[r] = py::str(&text[ends[r]], ends[r + 1] - ends[r]);
+  for (int64_t r = 0; r < rows; ++r) lines[r] = as_str(Text(text).part(ends[r], ends[r + 1]));
   return lines;
 }
 
 Spelling spelling_of(const py::list& surfaces) {
   Spelling spelling;
-  for (const py::handle text : surfaces) spelling.surfaces.push_back(text.cast<std::string>());
+  Strings texts(surfaces);
+  for (size_t i = 0; i < texts.size(); ++i) spelling.surfaces.emplace_back(texts[i].whole());
   return spelling;
 }
 

@@ -8,17 +8,18 @@
 namespace glat {
 namespace {
 
-// Without `align`, a lost number goes as far into the translation as it was in the source.
-int64_t aligned(const Align& align, Text source, Text output, int64_t at) {
-  return align ? align(at) : at * output.size() / std::max<int64_t>(1, source.size());
+// Without `align`, a lost span or number goes as far into the translation as it was in the source.
+Align or_in_proportion(const Align& align, Text source, Text output) {
+  return align ? align : [=](int64_t at) {
+    return at * output.size() / std::max<int64_t>(1, source.size());
+  };
 }
 
-// With the source's numbers, units, brackets and quotes. `align` is asked for only if it is needed.
-template <class Aligning>
+// With the source's numbers, units, brackets and quotes.
 String mended(Text source, Text output, const Language* theirs, const Language* ours,
-              Aligning align) {
-  const auto place = [&](int64_t at) { return aligned(align(), source, output, at); };
-  return paired(source, edited(output, NumberRepair(source, output, theirs, ours, place).edits()));
+              const Align& align) {
+  const NumberRepair numbers(source, output, theirs, ours, or_in_proportion(align, source, output));
+  return paired(source, edited(output, numbers.edits()));
 }
 
 // It has a word, and neither an unknown piece nor a private character; nor is it of a lone word.
@@ -34,20 +35,34 @@ py::tuple mended_lines(const py::sequence& all_sources, const py::sequence& all_
                        const std::function<Align(size_t)>& align) {
   Strings sources(all_sources), outputs(all_outputs);
   if (sources.size() != outputs.size()) throw py::value_error("each source needs an output");
-  std::vector<std::pair<size_t, String>> changed;
+  std::map<size_t, String> changed;
+  const auto repair = [&](size_t i, Text source, Text output, const Align& own) {
+    String text = mended(source, umlauts.restored(output, source), theirs, ours, own);
+    text != output.whole() ? void(changed[i] = std::move(text)) : void(changed.erase(i));
+  };
+  // A first pass notes what it would ask of `align`, so that the GIL is taken once for it all.
+  std::map<size_t, std::map<int64_t, int64_t>> asked;
   std::vector<size_t> left;
   {
     const Unlocked unlocked(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
       const Text source = sources[i], output = outputs[i];
-      if (!is_ordinary(source, output)) {
-        left.push_back(i);
-        continue;
-      }
-      String text =
-          mended(source, umlauts.restored(output, source), theirs, ours, [&] { return align(i); });
-      if (text != output.whole()) changed.emplace_back(i, std::move(text));
+      const Align noting = [&](int64_t at) { return asked[i][at]; };
+      is_ordinary(source, output) ? repair(i, source, output, noting) : left.push_back(i);
     }
+  }
+  std::vector<std::pair<size_t, Align>> answers;
+  for (auto& [i, places] : asked) {
+    const Align own = align(i);
+    for (auto& [at, place] : places) place = own ? own(at) : 0;
+    const auto known = [own, places = places](int64_t at) {
+      return places.count(at) ? places.at(at) : own(at);
+    };
+    answers.emplace_back(i, own ? Align(known) : own);
+  }
+  {
+    const Unlocked unlocked(answers.size());
+    for (const auto& [i, own] : answers) repair(i, sources[i], outputs[i], own);
   }
   py::dict texts;
   for (const auto& [place, text] : changed) texts[py::int_(place)] = as_str(text);
@@ -91,11 +106,11 @@ void bind_repairs(py::module_& module) {
       });
   module.def("edited", with_edits);
   module.def("place", [](Chars source, Chars output, const Align& align, int64_t at) {
-    return nearest_gap(output, aligned(align, source, output, at), false);
+    return nearest_gap(output, or_in_proportion(align, source, output)(at), false);
   });
   module.def("mended", [](Chars source, Chars output, const Language* theirs, const Language* ours,
                           const Align& align) {
-    return as_str(mended(source, output, theirs, ours, [&] { return align; }));
+    return as_str(mended(source, output, theirs, ours, align));
   });
   module.def("mended_lines", mended_lines);
 }

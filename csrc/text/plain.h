@@ -3,9 +3,8 @@
 #pragma once
 
 #include <bitset>
-#include <vector>
 
-#include "csrc/text/text.h"
+#include "csrc/text/telling.h"
 
 namespace glat {
 
@@ -16,15 +15,14 @@ class PlainLines {
 
   // The characters that a plain line may have, if the tokenizer can spell them.
   static String alphabet() {
-    String all = U" 0123456789-.:;%$/!?" + String(kHarmless);
+    String all = U" 0123456789-.:;%$/!?&[]" + String(kHarmless);
     for (char32_t c = 'A'; c < 0x17f; ++c) {
       if (is_latin(c) || (c >= 0xc0 && is_letter(c))) all += c;
     }
     return all;
   }
 
-  // A line with one of the `telling` words, each between spaces, is in the source language.
-  PlainLines(const String& unspelt, std::vector<String> telling) : telling_(std::move(telling)) {
+  PlainLines(const String& unspelt, TellingWords telling) : telling_(std::move(telling)) {
     for (const char32_t c : alphabet()) spelt_[c] = !is_in(c, unspelt);
   }
 
@@ -52,7 +50,7 @@ class PlainLines {
       numbers += is_digit(c) && !is_digit(line[at + 1]);
     }
     if (!has_word || numbers >= kManyNumbers) return kNotPlain;
-    return has_stop * kMayBeSentences | !tells(line) * kMayBeForeign;
+    return has_stop * kMayBeSentences | !telling_.settle(line) * kMayBeForeign;
   }
 
  private:
@@ -62,7 +60,7 @@ class PlainLines {
   // Not with a list's mark.
   static bool begins_well(Text line) {
     if (is_digit(line[0])) return is_in(line[line.past(0, is_digit)], U" ,");
-    return (is_latin(line[0]) || is_in(line[0], U"\"'“‘")) && line[1] != ')';
+    return (is_latin(line[0]) || is_in(line[0], U"\"'“‘$£")) && line[1] != ')';
   }
 
   // Whether this digit or sign is one of prose.
@@ -80,10 +78,17 @@ class PlainLines {
         return is_digit(before) && (ends_word || is_in(next, U",.)"));
       case '$':
         return is_digit(next) && line[line.past(at + 1, is_word)] != '$';
-      case '/': {  // as in and/or
-        const int64_t end = line.past(at + 1, is_latin);
-        return is_latin(before) && end > at + 2 &&
-               (is_in(line[end], U" ,") || end + 1 >= line.size());
+      case '&':
+        return before == ' ' && next == ' ';
+      case '[':  // as around an editor's words
+        return before == ' ' && is_latin(next) && line.past(at + 1, is_capital) < at + 4;
+      case ']':
+        return is_word(before) && (ends_word || is_stop(next));
+      case '/': {  // as in and/or, km/h or 9/11
+        const int64_t end = line.past(at + 1, is_word);
+        const bool initials = end == at + 2 && !is_word(line[at - 2]);  // as N/A
+        return is_word(before) && end > at + 1 && !initials &&
+               (is_in(line[end], U" ,)") || end + 1 >= line.size());
       }
       default:
         return !begins_date(line, at + 1) && !begins_list(line, at + 1);
@@ -105,12 +110,8 @@ class PlainLines {
     return number_after(at) && number_after(line.past(at + 1, [](char32_t c) { return c != ' '; }));
   }
 
-  bool tells(Text line) const {
-    return any(telling_, [&](Chars word) { return line.has(word); });
-  }
-
   std::bitset<U'€' + 1> spelt_;
-  const std::vector<String> telling_;
+  const TellingWords telling_;
 };
 
 }  // namespace glat

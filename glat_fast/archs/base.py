@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from numbers import Real
 
+import numpy as np
 from torch import Tensor, nn
 
 from glat_fast.archs.objective import Objective, Sums
@@ -86,8 +87,8 @@ class Architecture(ABC):
         """For each source, in this model or its reranker."""
         return search.lengths * search.width
 
-    def written_by(self, config: NetworkConfig, path: list[int], tokens: int) -> int:
-        """How many tokens of a translation stand for the first `tokens` of its source."""
+    def share_written(self, config: NetworkConfig, path: np.ndarray, read: int, of: int) -> float:
+        """How much of a translation stands for the first `read` of its source's tokens."""
         raise ValueError(f"{self.name} gives no paths")
 
     def settled(self, search: Search, default_beam: int, has_drafter: bool) -> Search:

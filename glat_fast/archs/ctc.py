@@ -1,10 +1,10 @@
 """ctc and glat-ctc: write a word or a blank on each of the frames, and collapse them."""
 
-import itertools
 import operator
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,9 +100,12 @@ class CTC(Architecture):
     def decoder_rows(self, search: Search) -> int:
         return 1 if search.reranker is None else search.width
 
-    def written_by(self, config: NetworkConfig, path: list[int], tokens: int) -> int:
-        runs = itertools.groupby(path[: round(tokens * config.upsampling)])
-        return sum(0 <= word < config.vocab_size for word, _ in runs)
+    def share_written(self, config: NetworkConfig, path: np.ndarray, read: int, of: int) -> float:
+        path = path[: round(of * config.upsampling)]
+        writes = (path >= 0) & (path < config.vocab_size)
+        writes[1:] &= path[1:] != path[:-1]
+        so_far = np.count_nonzero(writes[: round(read * config.upsampling)])
+        return int(so_far) / max(1, int(np.count_nonzero(writes)))
 
 
 class GlancingCTC(CTC):

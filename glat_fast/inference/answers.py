@@ -130,13 +130,11 @@ class Answers:
 
         A beam's translation is not the best path's, and is taken to keep pace with it.
         """
-        number, row = self._homes[index]
+        number, row = self._homes[index].tolist()
         found, at = self._results[number][1], row * self._kept + candidate
         assert found.paths is not None
         read = self._codec.encode_flat([self._segments.sentences[index][:offset]]).ids
-        so_far, in_all = (
-            self._runner.written_by(found.paths[row], tokens)
-            for tokens in (len(read), int(self._pieces.sizes[index]) + 1)
-        )
-        count = min(round(so_far * found.lengths[at] / max(1, in_all)), found.lengths[at])
+        tokens = int(self._pieces.sizes[index]) + 1
+        share = self._runner.share_written(found.paths[row], len(read), tokens)
+        count = round(min(1, share) * int(found.lengths[at]))
         return len(self._codec.decode_padded(found.tokens[at, None], np.array([count]))[0])

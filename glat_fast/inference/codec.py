@@ -2,7 +2,7 @@
 
 import itertools
 import re
-import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -29,6 +29,10 @@ class Ragged(NamedTuple):
     def lengths(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def rows(self) -> list[list[int]]:
+        ids = self.ids.tolist()
+        return [ids[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
+
     def followed_by(self, other: "Ragged") -> "Ragged":
         offsets = np.concatenate([self.offsets, other.offsets[1:] + len(self.ids)])
         return Ragged(np.concatenate([self.ids, other.ids]), offsets)
@@ -43,6 +47,7 @@ class Ragged(NamedTuple):
         return np.where(inside, self.ids.take(places, mode="clip"), PAD).astype(np.int64)
 
 
+MOST_CACHES = 4
 _SPACE = "▁"
 _WHITE = re.compile(rf"[\s{_SPACE}]")
 
@@ -65,8 +70,8 @@ class FlatCodec:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._words = _text.WordCache() if _cuts_words_apart(tokenizer) else None
-        self._spelling, self._lock = _spelling(tokenizer), threading.Lock()
+        self._by_words, self._spelling = _cuts_words_apart(tokenizer), _spelling(tokenizer)
+        self._idle = deque[_text.WordCache](maxlen=MOST_CACHES)  # a thread takes one for itself
 
     def encode(self, lines: list[str]) -> list[list[int]]:
         return self._tokenizer.encode(lines, torch.get_num_threads())
@@ -76,10 +81,14 @@ class FlatCodec:
 
     def encode_flat(self, lines: list[str]) -> Ragged:
         tags = self._tokenizer.target_proto is not None and any(">>" in line for line in lines)
-        if self._words is None or tags:
+        if tags or not self._by_words:
             return Ragged.of(self.encode(lines))
-        with self._lock:
-            ids, offsets = self._words.encode(tuple(lines), self.encode)
+        try:
+            words = self._idle.pop()
+        except IndexError:
+            words = _text.WordCache()
+        ids, offsets = words.encode(tuple(lines), self.encode)
+        self._idle.append(words)
         return Ragged(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
 
     def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
@@ -161,14 +170,14 @@ def split_line(line: str, tokenizer: Codec, limit: int, language: str) -> list[l
     cuts = list(sentence_starts(line, [], language))
     sentences = [line[a:b] for a, b in zip([0, *cuts], [*cuts, len(line)], strict=True)]
     pieces = []
-    for sentence, ids in zip(sentences, tokenizer.encode(sentences), strict=True):
+    for sentence, ids in zip(sentences, tokenizer.encode_flat(sentences).rows(), strict=True):
         pieces += [ids] if len(ids) <= limit else _split_at_spaces(sentence, tokenizer, limit)
     return [piece for piece in pieces if piece]
 
 
 def _split_at_spaces(sentence: str, tokenizer: Codec, limit: int) -> list[list[int]]:
     pieces: list[list[int]] = [[]]
-    for word in tokenizer.encode(sentence.split()):
+    for word in tokenizer.encode_flat(sentence.split()).rows():
         if len(pieces[-1]) + len(word) <= limit:
             pieces[-1] += word
         else:

@@ -87,7 +87,8 @@ class Engine:
     def _labels(self, window: Window) -> dict[int, tuple[Any, list[Note]]]:
         if self._for_labels is None:
             return {}
-        places = [n for n, text in enumerate(window.texts) if _LABEL.fullmatch(text)]
+        words = (n for n, text in enumerate(window.texts) if " " not in text.strip())
+        places = [n for n in words if _LABEL.fullmatch(window.texts[n])]
         if not places:
             return {}
         texts, numbers = ([part[n] for n in places] for part in window)

@@ -62,8 +62,8 @@ class Running(Protocol):
     def start(self, source: np.ndarray, budget: int) -> Pending:
         """`source` holds padded ids."""
 
-    def written_by(self, path: np.ndarray, tokens: int) -> int:
-        """As `Architecture.written_by`, for a runner that gives paths."""
+    def share_written(self, path: np.ndarray, read: int, of: int) -> float:
+        """As `Architecture.share_written`, for a runner that gives paths."""
 
     def release(self) -> bool:
         """Give back the memory that is kept between batches, and say whether there was any."""
@@ -98,8 +98,8 @@ class Runner:
                 done = on_host(self.model.search(torch.from_numpy(source), self._search))
         return lambda: done
 
-    def written_by(self, path: np.ndarray, tokens: int) -> int:
-        return self.model.architecture.written_by(self.model.config, path.tolist(), tokens)
+    def share_written(self, path: np.ndarray, read: int, of: int) -> float:
+        return self.model.architecture.share_written(self.model.config, path, read, of)
 
     def release(self) -> bool:
         return False

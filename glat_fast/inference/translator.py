@@ -217,7 +217,7 @@ class Translator:
         advance, translated = local_engine(engine), list[Any]()
         for batch, done in translations([advance], items, most):
             for index in sorted(done.notes) if warns else ():
-                tally.add(batch.window.numbers[index], done.notes[index])
+                tally.warn(batch.window.numbers[index], done.notes[index])
             translated += done.texts if batch.plain else _with_kept(batch.items, done.texts, search)
         self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None
         return translated

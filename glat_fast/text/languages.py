@@ -7,9 +7,21 @@ from functools import cache
 import babel
 import pycld2
 
+from glat_fast import _text
+
 _LEAST_WORDS = 3  # fewer are as likely a name, or the same in both languages
-# Words of a source language that settle it at a tenth of the cost.
-_TELLING = {"en": "the and with that you from this have they which were been would said"}
+# Words of a source language that no target has.
+_SURE = {"en": "the and with that you from this have they which were been would said"}
+# Of a pair: common words of each that the other lacks, but for names such as Bank of America.
+_COMMON = {
+    ("en", "de"): (
+        "a i of to is it its for are has had be by he she we not no but or if his their at as on "
+        "can do does my me our your him them up out there what who when how more about after",
+        "der die das den dem des ein eine einen einem einer und oder aber ist sind war waren hat "
+        "haben wird werden wurde kann nicht kein keine zu zum zur von vom mit für auf aus bei beim "
+        "im ins am nach über um sich ich du er sie es wir ihr wie wer wo auch noch nur als",
+    )
+}
 
 
 def language_code(name: str) -> str:
@@ -34,12 +46,13 @@ def asked_for(prefix: str) -> str | None:
 
 
 @cache
-def telling_words(language: str) -> list[str]:
-    return [f" {word} " for word in _TELLING.get(language, "").split()]
+def telling_words(source: str, target: str | None) -> _text.TellingWords:
+    common, ours = _COMMON.get((source, target or ""), ("", ""))
+    return _text.TellingWords(_SURE.get(source, "").split(), common.split(), ours.split())
 
 
 def is_translated(sentence: str, source: str, target: str | None) -> bool:
-    if target in (None, source) or any(map(sentence.__contains__, telling_words(source))):
+    if target in (None, source) or telling_words(source, target).settle(sentence):
         return False
     if sentence.count(" ") + 1 < _LEAST_WORDS and sentence.isascii():
         return False

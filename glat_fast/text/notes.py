@@ -33,6 +33,9 @@ class Tally:
 
     def add(self, line: int, notes: list[Note]) -> None:
         self.counts.update(flags(notes))
+        self.warn(line, notes)
+
+    def warn(self, line: int, notes: list[Note]) -> None:
         for note in dict.fromkeys(notes):
             if note.warning and self._warned < MOST_WARNINGS:
                 log.warning("line %d %s", line, note.warning)

@@ -1,6 +1,8 @@
 """A protected span is shown to the model as a short word, and put back whatever the model does."""
 
+import itertools
 import re
+from functools import cache
 from typing import NamedTuple
 
 from glat_fast.text.edits import Edit, Place
@@ -24,7 +26,8 @@ class Placeholders:
 
     def __init__(self, source: str | None) -> None:
         """None for a sentence that needs none."""
-        unused = (x for x in _LETTERS if not re.search(rf"(?i)\b{x}+\b|{x}\s?\d", source or ""))
+        upper = (source or "").upper()
+        unused = (x for x in _LETTERS if not re.search(rf"{x}(?:(?<!\w.){x}*\b|\s?\d)", upper))
         self.stem = None if source is None else next(unused, None)
 
     def name(self, index: int) -> str:
@@ -35,22 +38,24 @@ class Placeholders:
         """Whole placeholders, and what is left of garbled ones."""
         if self.stem is None:
             return []
-        whole = rf"(?i:{self.stem})+(?:\d+| \d\b(?![.,:]\d))"
-        return list(re.finditer(rf"{whole}|\b{self.stem}+\b(?!-)", text))
+        return [*_trace(self.stem).finditer(text)]
 
     def restorations(self, held: list[Held], output: str, place: Place) -> list[Edit]:
         """One edit for each span, and one to remove each trace that is left over."""
-        spare = self.traces(output)
-        expected = [_outside(spare, place(span.at)) for span in held]
-        slots: dict[int, tuple[int, int]] = {}
-        for exact in (True, False):
-            for index, at in enumerate(expected):
-                name = self.name(index)
-                fits = [t for t in spare if not exact or t[0].replace(" ", "").upper() == name]
-                if fits and index not in slots:
-                    spare.remove(trace := min(fits, key=lambda t: abs(t.start() - at)))
-                    slots[index] = trace.span()
-        places = [slots.get(index, (at, at)) for index, at in enumerate(expected)]
+        spare, slots = self.traces(output), dict[int, tuple[int, int]]()
+        traces = spare.copy()
+
+        def expected(index: int) -> int:
+            return _outside(traces, place(held[index].at))
+
+        for exact, index in itertools.product((True, False), range(len(held))):
+            name = self.name(index)
+            fits = [t for t in spare if not exact or t[0].replace(" ", "").upper() == name]
+            if fits and index not in slots:
+                at = expected(index) if len(fits) > 1 else 0
+                spare.remove(trace := min(fits, key=lambda t: abs(t.start() - at)))
+                slots[index] = trace.span()
+        places = [slots.get(n) or (expected(n), expected(n)) for n in range(len(held))]
         ordered = [index for index, span in enumerate(held) if span.kind is not Kind.WORD]
         for index, slot in zip(ordered, sorted(places[index] for index in ordered), strict=True):
             places[index] = slot
@@ -61,6 +66,14 @@ class Placeholders:
             for span, slot in zip(held, places, strict=True)
         ]
         return edits + [Edit(*trace.span(), "") for trace in spare]
+
+
+@cache
+def _trace(stem: str) -> re.Pattern[str]:
+    """It begins with a set of letters, to which `re` can skip."""
+    either = f"[{stem}{stem.lower()}]"
+    numbered = rf"{either}*(?:\d+| \d\b(?![.,:]\d))"
+    return re.compile(rf"{either}(?:{numbered}|(?<=\b{stem}){stem}*\b(?!-))")
 
 
 def _outside(traces: list[re.Match[str]], at: int) -> int:

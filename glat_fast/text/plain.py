@@ -1,35 +1,54 @@
-"""Keeps most lines out of Python: those that are one sentence, with nothing to protect but numbers.
+"""Keeps most lines out of Python: those with nothing to protect but numbers.
 
 csrc/text tells them, and repairs their translations, without the GIL.
 """
 
+import itertools
 from collections.abc import Callable
 
 from glat_fast import _text
 from glat_fast.text import languages, sentences
 from glat_fast.text.conventions import language
+from glat_fast.text.layout import Layout, Part
 from glat_fast.text.letters import UNKNOWN
-from glat_fast.text.sentence import Align, Guard
+from glat_fast.text.options import TextOptions
+from glat_fast.text.sentence import Align, Guard, Sentence
+
+
+class Bare(Sentence):
+    """One of a line's several sentences, which are all plain."""
 
 
 class Plain:
-    def __init__(self, guard: Guard, protect: bool) -> None:
-        self._guard, self._protect = guard, protect
+    def __init__(self, guard: Guard, options: TextOptions) -> None:
+        self._guard, self._protect, self._split = guard, options.protect, options.split
         unspelt = "".join(guard.alphabet.unspelt(_text.PlainLines.alphabet()))
-        self._lines = _text.PlainLines(unspelt, languages.telling_words(guard.source))
+        self._lines = _text.PlainLines(unspelt, languages.telling_words(guard.source, guard.target))
 
-    def others(self, lines: list[str]) -> list[int]:
-        """The places of the lines that are not plain."""
-        source, target = self._guard.source, self._guard.target
-        return [
-            at
-            for at, doubts in self._lines.doubts(lines)
-            if doubts & _text.NOT_PLAIN
-            or (doubts & _text.MAY_BE_SENTENCES and any(sentences.starts(lines[at], [], source)))
-            or (
-                doubts & _text.MAY_BE_FOREIGN and languages.is_translated(lines[at], source, target)
-            )
-        ]
+    def others(self, lines: list[str]) -> dict[int, Layout | None]:
+        """By their places, those that are not one plain sentence. Several come laid out."""
+        found: dict[int, Layout | None] = {}
+        for at, doubts in self._lines.doubts(lines):
+            several = self._split and doubts & _text.MAY_BE_SENTENCES
+            if several and (starts := [*sentences.starts(lines[at], [], self._guard.source)]):
+                found[at] = self._laid_out(lines[at], starts)
+            elif not self._is_plain(lines[at], doubts):
+                found[at] = None
+        return found
+
+    def _is_plain(self, sentence: str, doubts: int) -> bool:
+        if doubts & _text.MAY_BE_FOREIGN:
+            return not languages.is_translated(sentence, self._guard.source, self._guard.target)
+        return not doubts & _text.NOT_PLAIN
+
+    def _laid_out(self, line: str, starts: list[int]) -> Layout | None:
+        pieces = [line[a:b] for a, b in itertools.pairwise([0, *starts, len(line)])]
+        texts, parts = [piece.rstrip() for piece in pieces], list[Part]()
+        if not all(self._is_plain(texts[at], doubts) for at, doubts in self._lines.doubts(texts)):
+            return None
+        for piece, text in zip(pieces, texts, strict=True):
+            parts += Bare(text), piece[len(text) :]
+        return Layout(parts)
 
     def mended(
         self, sources: list[str], outputs: list[str], align: Callable[[int], Align | None]

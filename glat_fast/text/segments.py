@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from glat_fast.errors import UserError
@@ -13,7 +13,7 @@ from glat_fast.text.layout import Cutter, Layout, Part
 from glat_fast.text.letters import Letters
 from glat_fast.text.notes import REPAIRED, Note
 from glat_fast.text.options import TextOptions
-from glat_fast.text.plain import Plain
+from glat_fast.text.plain import Bare, Plain
 from glat_fast.text.sentence import Align, Guard, Guarded, Sentence
 
 DEFAULT_LANGUAGE = "en"
@@ -41,10 +41,10 @@ class Segmenter:
         target, alphabet = options.target_language or languages.target, Alphabet(speller)
         target = target and language_code(target)
         self.guard = Guard(alphabet, Letters(target, alphabet), self.language, target)
-        self._cutter, self.plain = Cutter(options, self.guard), Plain(self.guard, options.protect)
+        self._cutter, self.plain = Cutter(options, self.guard), Plain(self.guard, options)
 
     def segment(self, texts: list[str]) -> "Segments":
-        cut = {index: self._layout(texts[index]) for index in self._not_plain(texts)}
+        cut = {at: made or self._layout(texts[at]) for at, made in self._others(texts).items()}
         return Segments(texts, cut, self)
 
     def check_tags(self, segments: "Segments", lines: Sequence[int]) -> None:
@@ -55,10 +55,10 @@ class Segmenter:
                     f"none: give --prefix one of {' '.join(self.tags)}"
                 )
 
-    def _not_plain(self, texts: list[str]) -> Sequence[int]:
+    def _others(self, texts: list[str]) -> dict[int, Layout | None]:
         if self._in_lines and not (self.options.split or self.options.protect):
-            return [index for index, text in enumerate(texts) if not text or text.isspace()]
-        return range(len(texts)) if self.options.keep else self.plain.others(texts)
+            return {index: None for index, text in enumerate(texts) if not text or text.isspace()}
+        return dict.fromkeys(range(len(texts))) if self.options.keep else self.plain.others(texts)
 
     def _layout(self, text: str) -> Layout:
         parts, join = self._cutter.layout(text) if text.strip() else Layout([])
@@ -68,23 +68,30 @@ class Segmenter:
 
 
 class Segments:
-    """A plain text is its own sentence, and costs no object. Those come before the rest."""
+    """A plain text is its own sentence, and costs no object. Those come first, and then the bare
+    sentences of other texts, and then the rest.
+    """
 
     def __init__(self, texts: list[str], cut: dict[int, Layout], segmenter: Segmenter) -> None:
-        """`cut` has the layout of each text that is not plain."""
+        """`cut` has the layout of each text that is not one plain sentence, in order."""
         self._cut, self._segmenter, self.lines = cut, segmenter, len(texts)
-        self.protected = segmenter.options.protect
-        self.owners = [index for index in range(len(texts)) if index not in cut]  # of each sentence
-        self._plain = [texts[index] for index in self.owners]
-        self.sentences = self._plain.copy()  # for the model
+        self.protected, whole = segmenter.options.protect, [True] * len(texts)
+        for index in cut:
+            whole[index] = False
+        self.owners = [*itertools.compress(range(len(texts)), whole)]  # of each sentence
+        self.sentences = [*itertools.compress(texts, whole)]  # for the model
         self.phrases: list[int] = []  # those of them that only help to place marks
-        for index, layout in cut.items():
-            for part in layout.parts:
-                if isinstance(part, Sentence):
-                    first = len(self.sentences)
-                    self.phrases += range(first + 1, first + len(part.shown))
-                    self.sentences += part.shown
-                    self.owners += [index] * len(part.shown)
+        parts = [(index, part) for index, layout in cut.items() for part in layout.parts]
+        self._add((index, part) for index, part in parts if isinstance(part, Bare))
+        self._plain = self.sentences.copy()
+        self._add((index, part) for index, part in parts if not isinstance(part, str | Bare))
+
+    def _add(self, owned: Iterable[tuple[int, Sentence]]) -> None:
+        for owner, sentence in owned:
+            first = len(self.sentences)
+            self.phrases += range(first + 1, first + len(sentence.shown))
+            self.sentences += sentence.shown
+            self.owners += [owner] * len(sentence.shown)
 
     def finish(
         self, translations: list[str], align: Callable[[int], Align | None] = lambda index: None
@@ -102,26 +109,24 @@ class Segments:
 
         changed, unusual = segmenter.plain.mended(self._plain, mended, align)
         for index, text in changed.items():
-            mended[index], notes[self.owners[index]] = text, [REPAIRED]
+            mended[index] = text
+            notes[self.owners[index]].append(REPAIRED)
         for index in unusual:
             text = self._plain[index]
             sentence = Guarded(text, [], segmenter.guard) if self.protected else Sentence(text)
             mended[index] = restored(sentence, index, self.owners[index])
-        if not self._cut:
-            return mended, dict(notes)
+        whole, bare = iter(mended), iter(mended[self.lines - len(self._cut) :])
 
         def written(part: Part, owner: int) -> str:
             nonlocal first
-            if isinstance(part, str):
-                return part
+            if isinstance(part, str | Bare):
+                return part if isinstance(part, str) else next(bare)
             first += len(part.shown)
             return restored(part, first - len(part.shown), owner)
 
-        whole, cut = iter(mended), self._cut
-        texts = [
-            cut[i].join([*map(written, cut[i].parts, itertools.repeat(i))])
-            if i in cut
-            else next(whole)
-            for i in range(self.lines)
-        ]
+        texts: list[str] = []
+        for index, (parts, join) in self._cut.items():
+            texts += itertools.islice(whole, index - len(texts))
+            texts.append(join([written(part, index) for part in parts]))
+        texts += itertools.islice(whole, self.lines - len(texts))
         return texts, dict(notes)

@@ -8,7 +8,7 @@ import sentencex
 from glat_fast.text.span import Kind, Span
 
 # sentencex cuts nothing between a pair of these, and one that is left open would join sentences.
-_QUOTES = str.maketrans(dict.fromkeys('"“”„«»', " "))
+_QUOTES = re.compile('["“”„«»]')
 _MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—€]")
 _LOOK_BACK = 200
 _LEAST_WRAPPED = 30  # characters in a line that was broken for its length alone
@@ -20,7 +20,7 @@ def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
     """Of each sentence but the first. None lies inside a span."""
     if not _MAY_END.search(text.rstrip("\"”’').!? ")):
         return
-    masked = _masked(text, spans).translate(_QUOTES)
+    masked = _QUOTES.sub(" ", _masked(text, spans) if spans else text)
     following, last = iter([*spans, Span(len(text), len(text), Kind.BREAK)]), 0
     span = next(following)
     for sentence in sentencex.get_sentence_boundaries(language, masked)[1:]:

@@ -8,6 +8,7 @@ It answers with the bundled student's real translations, so that they are checke
 
 import logging
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -58,6 +59,7 @@ def main(text: Path, plain: bool = False, limit: int = 6) -> None:
 
     torch.set_num_threads(1)
     work(0)
+    _seconds(work, 2)  # each thread fills a table of words
     with tempfile.NamedTemporaryFile("r") as samples:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += ["-f", "raw", "-r", str(RATE), "-o", samples.name, "-p", str(os.getpid())]
@@ -69,7 +71,8 @@ def main(text: Path, plain: bool = False, limit: int = 6) -> None:
         locked = sum(int(stack.rpartition(" ")[2]) for stack in samples) / RATE
     words = ROUNDS * sum(len(line.split()) for line in lines)
     print(f"{1e9 * one / words:.0f} ns a word, {1e9 * locked / words:.0f} under the GIL")
-    print(f"Two threads are {_seconds(work, 1) / _seconds(work, 2):.2f} times as fast as one")
+    gain = statistics.median(_seconds(work, 1) / _seconds(work, 2) for _ in range(5))
+    print(f"Two threads are {gain:.2f} times as fast as one")
 
 
 if __name__ == "__main__":

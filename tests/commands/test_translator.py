@@ -9,7 +9,7 @@ import toy
 from harness import python
 
 from glat_fast import GLAT, Translator
-from glat_fast.inference.codec import split_line
+from glat_fast.inference.codec import FlatCodec, split_line
 from glat_fast.text.tokenizer import Tokenizer
 
 
@@ -57,7 +57,7 @@ def test_batches_keep_to_the_budget(models, monkeypatch, arch, factor):
 )
 def test_splitting_drops_nothing(line, sizes):
     tokenizer = Tokenizer.train([line, *toy.pairs(50)[0]], 200 if sizes else 21)
-    pieces = split_line(line, tokenizer, 5, "en")
+    pieces = split_line(line, FlatCodec(tokenizer), 5, "en")
     assert [token for piece in pieces for token in piece] == tokenizer.encode([line])[0]
     assert len(pieces) > 1 and max(map(len, pieces)) <= 5
     assert sizes in (None, list(map(len, pieces)))

@@ -203,7 +203,19 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
     text = "The shop is IN don't Dr. U.S. a) 1. 3.5 1,000 5% $4 4:30 é ß www.a x.de mailto:"
     words = text.split()
     words += [*".,;:!?-%$\"'()’“”–— \t", "--", ":)", ":D", "%d", "$a", "a" * 110, "ž", "€", "X1"]
-    words += ["p.m.", "/", "and/or", "N/A", "x.py", "30", "www.BBC"]
+    words += [
+        "p.m.",
+        "/",
+        "and/or",
+        "N/A",
+        "x.py",
+        "30",
+        "www.BBC",
+        *"[]&£",
+        "[the",
+        "[NATO]",
+        "a]",
+    ]
     lines = [
         "".join(word + " " * (rng.random() < 0.7) for word in rng.choices(words[:size], k=count))
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000

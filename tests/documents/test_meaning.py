@@ -137,3 +137,8 @@ def test_marks_go_around_the_words_that_they_belong_to():
     assert through(written.__getitem__, [line]) == [
         "Von <b>einem Hügel</b> sehe ich die [*Altstadt*](a.md)."
     ]
+
+
+def test_an_english_name_does_not_make_a_sentence_english():
+    lines = ["Die Bank of America hat gestern zwei neue Filialen eröffnet.", "Tom is a Wunderkind."]
+    assert with_notes(faithful, lines, target="de") == (lines, {0: [ALREADY]})

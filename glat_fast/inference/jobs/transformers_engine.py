@@ -106,7 +106,7 @@ class _Teacher:
         cut = (ids[:, 1:] != self._tokenizer.eos_token_id).all(1).cpu().numpy()
         return lambda: Translated(ids.cpu().numpy(), np.full(len(ids), ids.shape[1]), cut=cut)
 
-    def written_by(self, path: np.ndarray, tokens: int) -> int:
+    def share_written(self, path: np.ndarray, read: int, of: int) -> float:
         raise ValueError("transformers gives no paths")
 
     def release(self) -> bool:
