@@ -41,7 +41,7 @@ class GLAT(Network):
         self.architecture = config.architecture
         self.tokenizer: Tokenizer | None = None  # a loaded model has its folder's
         self.fusion: Fusion | None = None  # likewise
-        self._lexicons: dict[str, Lexicon] = {}
+        self.lexicons: dict[str, Lexicon] = {}  # by their words
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "GLAT":
@@ -119,9 +119,9 @@ class GLAT(Network):
 
     def _lexicon(self, words: str, tokenizer: Tokenizer) -> Lexicon:
         """Made at its first use, which a model with a teacher may never come to."""
-        if words not in self._lexicons:
-            self._lexicons[words] = Lexicon(words.split(), tokenizer.vocabulary)
-        return self._lexicons[words]
+        if words not in self.lexicons:
+            self.lexicons[words] = Lexicon(words.split(), tokenizer.vocabulary)
+        return self.lexicons[words]
 
     def sums(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         self._check("source", source)

@@ -65,7 +65,9 @@ def test_the_cached_model_is_the_model_and_a_bad_cache_is_no_harm(tmp_path, monk
 
     def outputs(translator):
         lines = ["The trade organisation postponed its decision."]
-        return [translator.hypotheses(lines, one_pass=x) for x in (False, True)]
+        translator.translate(ENGLISH[:8], draft=15)
+        drafted = translator.tokens_per_pass
+        return [drafted, *(translator.hypotheses(lines, one_pass=x) for x in (False, True))]
 
     wanted = outputs(Translator.of(folder.read(folder.BUNDLED), torch.device("cpu"), "int8"))
     assert outputs(Translator.load(device="cpu", precision="int8")) == wanted

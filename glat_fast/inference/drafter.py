@@ -7,6 +7,7 @@ of one token's arithmetic in the teacher. python/benchmarks/draft_sizes.py measu
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,17 +34,30 @@ LARGEST_ON_A_GPU = 7  # where a tree grows one node after another
 HEED, RECOVERY = 0.3, 0.002
 
 
+class Pairing(NamedTuple):
+    """What a drafter must work out of its two models before its first draft."""
+
+    to_student: Tensor
+    to_teacher: Tensor
+    guesses: Tensor | None = None  # of the language model, in the teacher's ids
+
+    @classmethod
+    def of(cls, student: GLAT, teacher: GLAT) -> "Pairing":
+        assert student.tokenizer is not None and teacher.tokenizer is not None
+        ids = piece_ids(student.tokenizer, teacher.tokenizer)
+        to_student = torch.full((teacher.marker + 1,), student.tokenizer.unknown_id)
+        to_student[ids] = torch.arange(len(ids))
+        return cls(to_student, ids)
+
+
 class Drafter:
     """It takes and gives the teacher's ids. A piece that the student lacks is unknown to it."""
 
-    def __init__(self, student: GLAT, teacher: GLAT) -> None:
-        assert student.tokenizer is not None and teacher.tokenizer is not None
+    def __init__(self, student: GLAT, teacher: GLAT, pairing: Pairing | None = None) -> None:
         self.student, self.shares_encoder = student, student.encoder is teacher.encoder
-        ids = piece_ids(student.tokenizer, teacher.tokenizer)
-        self._to_student = torch.full((teacher.marker + 1,), student.tokenizer.unknown_id)
-        self._to_student[ids] = torch.arange(len(ids))
+        self._to_student, ids, guesses = pairing or Pairing.of(student, teacher)
         self._to_teacher = ids.to(teacher.embedding.device)
-        self.lm = None if student.fusion is None else student.fusion.lm.renumbered(ids)
+        self.lm = None if student.fusion is None else student.fusion.lm.renumbered(ids, guesses)
 
     def own_ids(self, ids: Tensor) -> Tensor:
         """From padded ids on the CPU. An encoder of its own reads only as much as it takes."""

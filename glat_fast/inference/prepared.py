@@ -18,9 +18,10 @@ import torch
 from glat_fast import _C
 from glat_fast.archs.search import Fusion
 from glat_fast.glat import GLAT
+from glat_fast.inference.drafter import Pairing
 from glat_fast.model import int8
-from glat_fast.ops.ngram_lm import NGramLM
-from glat_fast.ops.ngram_lm.tables import Tables
+from glat_fast.ops import lexicon
+from glat_fast.ops.ngram_lm import NGramLM, tables
 from glat_fast.store import folder, pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
@@ -28,9 +29,11 @@ from glat_fast.text.tokenizer import Tokenizer
 _PACKED = ("encoder.", "decoder.", "copier.")  # every matrix in these
 
 
-def bundled(prefix: str | None) -> tuple[GLAT, GLAT]:
-    """The student and its teacher."""
-    builds = [Path(_C.__file__), Path(int8.__file__), Path(__file__)]
+def bundled(prefix: str | None) -> tuple[GLAT, GLAT, Pairing]:
+    """The student, its teacher, and what drafting needs of the two."""
+    builds = [
+        Path(x) for x in (_C.__file__, int8.__file__, tables.__file__, lexicon.__file__, __file__)
+    ]
     name = f"{_C.isa()}_{_stamp(sorted(folder.BUNDLED.iterdir()))}-{_stamp(builds)}.pt"
     path = platformdirs.user_cache_path("glat-fast") / name
     try:
@@ -40,17 +43,20 @@ def bundled(prefix: str | None) -> tuple[GLAT, GLAT]:
         with suppress(OSError, RuntimeError):  # the cache may be full, or not ours to write
             _store(parts, path)
     described = folder.read_config(folder.BUNDLED)
-    lm = NGramLM.of(Tables(*parts["lm"]))
+    lm = NGramLM.of(tables.Tables(*parts["lm"]))
     fusion = Fusion(lm, words=parts["words"], **described.ranking)
     student = _network(described.config, parts["student"], prefix, None, fusion)
+    if parts["words"]:
+        student.lexicons[parts["words"]] = lexicon.Lexicon.of(parts["lexicon"])
     encoder = student.encoder if parts["shared"] else None
-    return student, _network(described.teacher, parts["teacher"], prefix, encoder, None)
+    teacher = _network(described.teacher, parts["teacher"], prefix, encoder, None)
+    return student, teacher, Pairing(*parts["pairing"])
 
 
 def _network(
     config: Any, own: dict[str, Any], prefix: str | None, encoder: Any, fusion: Fusion | None
 ) -> GLAT:
-    tokenizer = Tokenizer(*(proto.numpy().tobytes() for proto in own["protos"]))
+    tokenizer = Tokenizer.trusted(*(proto.numpy().tobytes() for proto in own["protos"]))
     stored = StoredModel(config, own["weights"], tokenizer, fusion=fusion).with_prefix(prefix)
     net = GLAT.of(stored, whole=False)
     net.encoder = encoder or net.encoder
@@ -63,13 +69,14 @@ def _prepared() -> dict[str, Any]:
     assert both.teacher is not None and both.fusion is not None
     shared = pairing.share_encoder(both, both.teacher)
     parts = {"shared": shared, "lm": tuple(both.fusion.lm.tables), "words": both.fusion.words}
-    encoder = None
+    encoder, nets = None, []
     for name, stored in (("student", replace(both, teacher=None)), ("teacher", both.teacher)):
         assert stored.tokenizer is not None
         net, protos = GLAT.of(stored), (stored.tokenizer.proto, stored.tokenizer.target_proto)
         net.encoder = encoder or net.encoder
         int8.quantise(net, packs := int8.Packs())
         encoder = net.encoder if shared else None
+        nets.append(net)
         parts[name] = {
             "protos": [torch.frombuffer(bytearray(x), dtype=torch.uint8) for x in protos if x],
             "packs": packs.made,
@@ -79,7 +86,11 @@ def _prepared() -> dict[str, Any]:
                 if not (key.startswith(_PACKED) and key.endswith(".weight"))
             },
         }
-    return parts
+    ids = Pairing.of(*nets)
+    guesses = both.fusion.lm.renumbered(ids.to_teacher).guesses_on(torch.device("cpu"))
+    assert both.tokenizer is not None
+    known = lexicon.Lexicon((both.fusion.words or "").split(), both.tokenizer.vocabulary)
+    return parts | {"pairing": tuple(ids._replace(guesses=guesses)), "lexicon": known.tables()}
 
 
 def _store(parts: dict[str, Any], path: Path) -> None:

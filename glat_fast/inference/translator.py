@@ -15,7 +15,7 @@ from glat_fast.inference import columns, prepared
 from glat_fast.inference.answers import Hypothesis
 from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.cuda import queue_of
-from glat_fast.inference.drafter import Drafter
+from glat_fast.inference.drafter import Drafter, Pairing
 from glat_fast.inference.engine import Engine
 from glat_fast.inference.graphs import GraphRunner
 from glat_fast.inference.joining import MOST_TEXTS, Joiner
@@ -49,13 +49,14 @@ class Translator:
         tokenizer: Tokenizer,
         precision: str | None = None,
         teacher: GLAT | None = None,
+        paired: Pairing | None = None,
     ) -> None:
         self.model, self.teacher, model.tokenizer = model, teacher, tokenizer
         self._precision, self._latest = precision, threading.local()
         self._spec: ModelSpec | None = None
         self._joiner = Joiner()
         self._tags: tuple[str, ...] = ()  # of which each line must begin with one
-        drafter = None if teacher is None else Drafter(model, teacher)
+        drafter = None if teacher is None else Drafter(model, teacher, paired)
         self._runner_for = lru_cache(_REMEMBERED)(partial(_runner, drafter))
         self._codec_for, self._languages_of = lru_cache(FlatCodec), lru_cache(self._languages)
         self._segmenter_for = lru_cache(_REMEMBERED)(Segmenter)
@@ -261,9 +262,9 @@ def built(spec: ModelSpec, kind: type[Translator] = Translator) -> Translator:
     device = resolve_device(spec.device)
     precision = resolve_precision(spec.precision, device, translating=True)  # before any download
     if precision == "int8" and spec.is_bundled and choose(device) == "native":
-        model, teacher = prepared.bundled(spec.prefix)
+        model, teacher, paired = prepared.bundled(spec.prefix)
         assert model.tokenizer is not None
-        translator = kind(model, model.tokenizer, precision, teacher)
+        translator = kind(model, model.tokenizer, precision, teacher, paired)
     else:
         translator = kind.of(spec.read(), device, spec.precision, spec.shortlist)
     translator._spec = spec

@@ -10,6 +10,8 @@ from glat_fast.ops.ngram_lm import NGramLM, arpa
 
 _BOUNDARIES = "▁|"
 
+Tables = tuple[torch.Tensor, torch.Tensor, int, int]
+
 
 class Lexicon:
     """The words that `ctc_beam_search` knows, and any n-gram model over them.
@@ -25,6 +27,7 @@ class Lexicon:
                 raise TypeError(f"{name} must be a list of strings")
         self.words = sorted(dict.fromkeys(filter(None, words)))
         self.lm: NGramLM | None = None
+        self._size = len(self.words)
         listed = "\0".join([*self.words, ""])
         if re.search(rf"[\s{_BOUNDARIES}]", listed) or listed.count("\0") > len(self.words):
             raise ValueError(f"a word cannot hold white space, or one of {_BOUNDARIES}")
@@ -39,6 +42,17 @@ class Lexicon:
         self.most_words = 1 + max(
             (x.count(" ", 1) for x in spelt.split("\0") if " " in x[1:]), default=0
         )
+
+    def tables(self) -> Tables:
+        return self.text, self.starts, self.most_words, self._size
+
+    @classmethod
+    def of(cls, tables: Tables) -> "Lexicon":
+        """Only for the kernels: from another's tables, with neither its `words` nor its model."""
+        lexicon = cls.__new__(cls)
+        lexicon.text, lexicon.starts, lexicon.most_words, lexicon._size = tables
+        lexicon.lm = None
+        return lexicon
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], pieces: Sequence[str]) -> "Lexicon":
@@ -55,4 +69,4 @@ class Lexicon:
         return lexicon
 
     def __len__(self) -> int:
-        return len(self.words)
+        return self._size

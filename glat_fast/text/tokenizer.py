@@ -23,10 +23,23 @@ class Tokenizer:
 
     def __init__(self, proto: bytes, target_proto: bytes | None = None) -> None:
         self.proto, self.target_proto = proto, target_proto
-        self._pieces = _processor(proto)
-        self._targets = self._pieces if target_proto is None else _processor(target_proto)
-        if self._targets.get_piece_size() != len(self):
+        if len(self) != self._targets.get_piece_size():
             raise ValueError("the two languages have different numbers of pieces")
+
+    @classmethod
+    def trusted(cls, proto: bytes, target_proto: bytes | None = None) -> "Tokenizer":
+        """One that has been checked before, and is not read until it is used."""
+        tokenizer = cls.__new__(cls)
+        tokenizer.proto, tokenizer.target_proto = proto, target_proto
+        return tokenizer
+
+    @cached_property
+    def _pieces(self) -> sentencepiece.SentencePieceProcessor:
+        return _processor(self.proto)
+
+    @cached_property
+    def _targets(self) -> sentencepiece.SentencePieceProcessor:
+        return self._pieces if self.target_proto is None else _processor(self.target_proto)
 
     @classmethod
     def load(cls, path: Path, target: Path | None = None) -> "Tokenizer":

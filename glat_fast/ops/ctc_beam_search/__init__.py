@@ -61,11 +61,7 @@ def ctc_beam_search(
         known = check.ids("known", known, (log_prob.shape[0], None), device).cpu()
     word_bonus = check.number("word_bonus", word_bonus)
     words = (
-        *(
-            (None, None, 0)
-            if lexicon is None
-            else (lexicon.text, lexicon.starts, len(lexicon.words))
-        ),
+        *((None, None, 0) if lexicon is None else (lexicon.text, lexicon.starts, len(lexicon))),
         *((None,) * 3 if lexicon is None or lexicon.lm is None else lexicon.lm.tables),
         check.number("word_weight", word_weight, low=0),
         word_bonus,

@@ -72,12 +72,15 @@ class NGramLM:
             self._guesses.setdefault(device, made.to(device))
         return self._guesses[device]
 
-    def renumbered(self, new_ids: torch.Tensor) -> "NGramLM":
-        """The same model, in which id i has become `new_ids[i]`."""
+    def renumbered(self, new_ids: torch.Tensor, guesses: torch.Tensor | None = None) -> "NGramLM":
+        """The same model, in which id i has become `new_ids[i]`. Its `guesses` may be known."""
         old = self.tables.by_id[: len(new_ids)]
         by_id = old.new_full((int(new_ids.max()) + 1,), UNKNOWN)
         by_id[new_ids[: len(old)]] = old
-        return self.of(self.tables._replace(by_id=by_id))
+        lm = self.of(self.tables._replace(by_id=by_id))
+        if guesses is not None:
+            lm._guesses[guesses.device] = guesses
+        return lm
 
     def __len__(self) -> int:
         """Its n-grams, of every order."""
