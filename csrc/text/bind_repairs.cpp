@@ -51,18 +51,20 @@ py::tuple mended_lines(const py::sequence& all_sources, const py::sequence& all_
       is_ordinary(source, output) ? repair(i, source, output, noting) : left.push_back(i);
     }
   }
-  std::vector<std::pair<size_t, Align>> answers;
+  std::map<size_t, Align> owns;  // to copy one takes the GIL
   for (auto& [i, places] : asked) {
-    const Align own = align(i);
+    const Align& own = owns[i] = align(i);
     for (auto& [at, place] : places) place = own ? own(at) : 0;
-    const auto known = [own, places = places](int64_t at) {
-      return places.count(at) ? places.at(at) : own(at);
-    };
-    answers.emplace_back(i, own ? Align(known) : own);
   }
   {
-    const Unlocked unlocked(answers.size());
-    for (const auto& [i, own] : answers) repair(i, sources[i], outputs[i], own);
+    const Unlocked unlocked(asked.size());
+    for (const auto& line : asked) {
+      const size_t i = line.first;
+      const Align known = [&](int64_t at) {
+        return line.second.count(at) ? line.second.at(at) : owns[i](at);
+      };
+      repair(i, sources[i], outputs[i], owns[i] ? known : Align());
+    }
   }
   py::dict texts;
   for (const auto& [place, text] : changed) texts[py::int_(place)] = as_str(text);

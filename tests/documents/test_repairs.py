@@ -67,3 +67,15 @@ def test_plain_lines_are_repaired_as_any_sentence_is_though_threads_share_the_wo
     alone = [Guarded(x, [], cutter.guard).restored([pairs[x]], None)[0] for x in sources]
     assert together == [alone] * 4
     assert 0.5 < sum(map(str.__ne__, alone, map(pairs.get, sources))) / len(alone) < 0.95
+
+
+@pytest.mark.parametrize("ours", ["de", "fr", None])
+def test_no_text_breaks_a_repair_or_loses_a_letter_to_it(ours):
+    rng = random.Random(0)
+    parts = [*'0129  .,:-+$%()[]"„“\xa0\ufeff٣😀', "000", " h ", "p.m.", "bn", " feet", "ж", "ж"]
+    for _ in range(4000):
+        source, output = ("".join(rng.choices(parts, k=rng.randrange(9))) for _ in range(2))
+        align = rng.choice([None, lambda at: -5, lambda at: 10**9])
+        mended = _text.mended(source, output, language("en"), language(ours), align)
+        assert mended.count("\ufeff") == output.count("\ufeff"), (source, output)
+        assert mended.count("ж") == output.count("ж"), (source, output)
