@@ -1,11 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Option
 
 from glat_fast.cli import options
+from glat_fast.text.keywords import FileKeywords
 
 
+@options.with_text
 def distill(
     teacher: Annotated[
         str,
@@ -27,24 +29,15 @@ def distill(
     tolerance: options.Tolerance = 0.0,
     draft: options.Draft = None,
     drafter: options.Drafter = None,
-    split: options.Split = True,
-    protect: options.Protect = True,
-    keep: options.Keep = None,
-    language: options.Language = None,
-    target_language: options.TargetLanguage = None,
-    format: options.Format = None,
-    column: options.Column = None,
-    field: options.Field = None,
-    suffix: options.Suffix = None,
-    delimiter: options.Delimiter = None,
     device: options.Devices = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
     batch_tokens: options.BatchTokens = None,
     encoding: options.Encoding = "utf-8",
+    **text: Unpack[FileKeywords],
 ) -> None:
     """Translate training text with a teacher: the output is a student's --tgt."""
     flags = dict(locals())
     from glat_fast.training.distill import distill
 
-    distill(**flags)
+    distill(**flags.pop("text"), **flags)

@@ -1,15 +1,17 @@
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Option
 
 from glat_fast.cli import options
+from glat_fast.text.keywords import TextKeywords
 from glat_fast.text.options import TextOptions
 from glat_fast.text.parallel import Files, rows
 from glat_fast.text.reading import file_or_stream
 
 
+@options.with_text
 def evaluate(
     src: Annotated[Path, Option(metavar="FILE", help="The text to translate.")],
     ref: Annotated[
@@ -36,21 +38,15 @@ def evaluate(
     iterations: options.Iterations = None,
     beam: options.Beam = None,
     shortlist: options.Shortlist = True,
-    split: options.Split = True,
-    protect: options.Protect = True,
-    keep: options.Keep = None,
-    language: options.Language = None,
-    target_language: options.TargetLanguage = None,
     device: options.Device = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
     batch_tokens: options.BatchTokens = None,
     encoding: options.Encoding = "utf-8",
+    **text: Unpack[TextKeywords],
 ) -> None:
     """Score a model: sacreBLEU, chrF and sentences a second."""
-    text = TextOptions.of(
-        split=split, protect=protect, keep=keep, language=language, target_language=target_language
-    )
+    handling = TextOptions.of(None, **text)
     sides = rows([src, *ref], encoding) if ref else Files(src, None, "--ref").pairs(encoding)
     sources, *references = map(list, zip(*sides, strict=True))
     from glat_fast.archs.search import Search
@@ -64,7 +60,7 @@ def evaluate(
     for path in [src, *(ref or ())] if output else ():
         refuse_overwriting(path, file_or_stream(output))
     with cpu_threads(threads):
-        report = Job(spec, search, text, batch_tokens).evaluate(
+        report = Job(spec, search, handling, batch_tokens).evaluate(
             device, sources, references, output, tokenize
         )
     if as_json:

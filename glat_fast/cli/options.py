@@ -1,9 +1,11 @@
 """The options that several commands take."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
+from glat_fast.text.keywords import spelt_out
 from glat_fast.text.options import FORMATS
 
 Model = Annotated[
@@ -84,43 +86,53 @@ Drafter = Annotated[
 Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
 
-# Of a document:
-Split = Annotated[
-    bool, Option(help="Cut each line into sentences, and keep the space around them.")
-]
-Protect = Annotated[
-    bool, Option(help="Keep URLs, tags, format fields, numbers and the like as they are.")
-]
-Keep = Annotated[
-    list[str] | None,
-    Option(metavar="REGEX", help="Do not translate what this matches. May be given again."),
-]
-Language = Annotated[
-    str | None,
-    Option(metavar="CODE", help="Of the source, for splitting. [default: the model's, or en]"),
-]
-TargetLanguage = Annotated[
-    str | None,
-    Option(metavar="CODE", help="For numbers and units. [default: the model's, if it tells]"),
-]
-
-# Of a file:
-Format = Annotated[
-    str | None,
-    Option(metavar="|".join(FORMATS), help="[default: by the input's suffix, or else text]"),
-]
-Column = Annotated[
-    list[str] | None,
-    Option(metavar="NAME|N", help="Translate this column. A name means a header. May be repeated."),
-]
-Field = Annotated[
-    list[str] | None,
-    Option(metavar="PATH", help="Translate this string of JSON Lines, as a.b. May be repeated."),
-]
-Suffix = Annotated[
-    str | None,
-    Option(metavar="TEXT", help="Add each translation beside its column, under this longer name."),
-]
-Delimiter = Annotated[
-    str | None, Option(metavar="CHARACTER", help="Between a table's cells. [default: the file's]")
-]
+_TEXT = {
+    "split": Annotated[
+        bool, Option(help="Cut each line into sentences, and keep the space around them.")
+    ],
+    "protect": Annotated[
+        bool,
+        Option(help="Keep URLs, tags, fields and the like, and check and repair each sentence."),
+    ],
+    "retry": Annotated[bool, Option(help="Translate a sentence again if it fails its check.")],
+    "keep": Annotated[
+        list[str] | None,
+        Option(metavar="REGEX", help="Do not translate what this matches. May be given again."),
+    ],
+    "language": Annotated[
+        str | None,
+        Option(metavar="CODE", help="Of the source, for splitting. [default: the model's, or en]"),
+    ],
+    "target_language": Annotated[
+        str | None,
+        Option(metavar="CODE", help="For numbers and units. [default: the model's, if it tells]"),
+    ],
+    "format": Annotated[
+        str | None,
+        Option(metavar="|".join(FORMATS), help="[default: by the input's suffix, or else text]"),
+    ],
+    "column": Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME|N", help="Translate this column. A name means a header. May be repeated."
+        ),
+    ],
+    "field": Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATH", help="Translate this string of JSON Lines, as a.b. May be repeated."
+        ),
+    ],
+    "suffix": Annotated[
+        str | None,
+        Option(
+            metavar="TEXT", help="Add each translation beside its column, under this longer name."
+        ),
+    ],
+    "delimiter": Annotated[
+        str | None,
+        Option(metavar="CHARACTER", help="Between a table's cells. [default: the file's]"),
+    ],
+}
+# Decorates a command that ends in `**text: Unpack[TextKeywords]`, or in `FileKeywords`.
+with_text = partial(spelt_out, types=_TEXT)

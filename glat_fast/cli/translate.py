@@ -1,13 +1,15 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Option
 
 from glat_fast.cli import options
+from glat_fast.text.keywords import FileKeywords
 from glat_fast.text.options import TextOptions
 from glat_fast.text.reading import file_or_stream, open_lines
 
 
+@options.with_text
 def translate(
     model: options.Model = None,
     source: Annotated[
@@ -36,28 +38,15 @@ def translate(
         bool, Option("--scores", help="Add log-probabilities, and flags for what to check.")
     ] = False,
     shortlist: options.Shortlist = True,
-    split: options.Split = True,
-    protect: options.Protect = True,
-    keep: options.Keep = None,
-    language: options.Language = None,
-    target_language: options.TargetLanguage = None,
-    format: options.Format = None,
-    column: options.Column = None,
-    field: options.Field = None,
-    suffix: options.Suffix = None,
-    delimiter: options.Delimiter = None,
     device: options.Devices = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
     batch_tokens: options.BatchTokens = None,
     encoding: options.Encoding = "utf-8",
+    **text: Unpack[FileKeywords],
 ) -> None:
     """Translate lines of text, a document, or a table's columns."""
-    text = TextOptions.of(
-        source, split=split, protect=protect, keep=keep, language=language,
-        target_language=target_language, format=format, column=column, field=field, suffix=suffix,
-        delimiter=delimiter,
-    )  # fmt: skip
+    handling = TextOptions.of(source, **text)
     with open_lines(file_or_stream(source), encoding) as reader:
         from glat_fast.archs.search import Search
         from glat_fast.hardware import cpu_threads
@@ -68,6 +57,6 @@ def translate(
         n_best = n_best or (1 if scores else None)
         search = Search(lengths, reranker, iterations, beam, n_best, one_pass, tolerance, draft)
         with cpu_threads(threads):
-            Job(spec, search, text, batch_tokens).run(
+            Job(spec, search, handling, batch_tokens).run(
                 device, reader, file_or_stream(output), resume
             )

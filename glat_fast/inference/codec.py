@@ -69,18 +69,18 @@ class FlatCodec:
     """SentencePiece is asked once about each word, if its model cuts words apart, as most do."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._by_words, self._spelling = _cuts_words_apart(tokenizer), _spelling(tokenizer)
         self._idle = deque[_text.WordCache](maxlen=MOST_CACHES)  # a thread takes one for itself
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        return self._tokenizer.encode(lines, torch.get_num_threads())
+        return self.tokenizer.encode(lines, torch.get_num_threads())
 
     def decode(self, rows: list[list[int]]) -> list[str]:
-        return self._tokenizer.decode(rows, torch.get_num_threads())
+        return self.tokenizer.decode(rows, torch.get_num_threads())
 
     def encode_flat(self, lines: list[str]) -> Ragged:
-        tags = self._tokenizer.target_proto is not None and any(">>" in line for line in lines)
+        tags = self.tokenizer.target_proto is not None and any(">>" in line for line in lines)
         if tags or not self._by_words:
             return Ragged.of(self.encode(lines))
         try:
@@ -90,6 +90,11 @@ class FlatCodec:
         ids, offsets = words.encode(tuple(lines), self.encode)
         self._idle.append(words)
         return Ragged(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
+
+    def encode_targets(self, lines: list[str]) -> Ragged:
+        if self.tokenizer.target_proto is None:
+            return self.encode_flat(lines)
+        return Ragged.of(self.tokenizer.encode_targets(lines, torch.get_num_threads()))
 
     def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
         if self._spelling is None:

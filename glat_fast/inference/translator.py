@@ -1,10 +1,9 @@
 import os
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
@@ -27,6 +26,7 @@ from glat_fast.ops.backends import choose, forced
 from glat_fast.store import pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.formats import Item
+from glat_fast.text.keywords import TextKeywords, spelt_out
 from glat_fast.text.languages import asked_for
 from glat_fast.text.notes import Tally
 from glat_fast.text.options import TextOptions
@@ -121,6 +121,7 @@ class Translator:
         """
         return getattr(self._latest, "tokens_per_pass", None)
 
+    @spelt_out
     def translate(
         self,
         sentences: Iterable[str],
@@ -133,11 +134,7 @@ class Translator:
         one_pass: bool = False,
         tolerance: float = 0.0,
         draft: int | None = None,
-        split: bool = True,
-        protect: bool = True,
-        keep: Iterable[str | re.Pattern[str]] = (),
-        language: str | None = None,
-        target_language: str | None = None,
+        **text: Unpack[TextKeywords],
     ) -> list[str]:
         """One translation for each line, in order. A null of a pandas or Arrow column gives None.
 
@@ -159,15 +156,9 @@ class Translator:
         candidate that the decoder or the reranker reads.
         """
         search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
-        options = TextOptions.of(
-            split=split,
-            protect=protect,
-            keep=keep,
-            language=language,
-            target_language=target_language,
-        )
-        return self.run(sentences, search, batch_tokens, options)
+        return self.run(sentences, search, batch_tokens, TextOptions.of(**text))
 
+    @spelt_out
     def hypotheses(
         self,
         sentences: Iterable[str],
@@ -180,11 +171,7 @@ class Translator:
         one_pass: bool = False,
         tolerance: float = 0.0,
         draft: int | None = None,
-        split: bool = True,
-        protect: bool = True,
-        keep: Iterable[str | re.Pattern[str]] = (),
-        language: str | None = None,
-        target_language: str | None = None,
+        **text: Unpack[TextKeywords],
     ) -> list[list[Hypothesis]]:
         """For each line, up to `n_best` different translations with their log-probabilities.
 
@@ -193,14 +180,7 @@ class Translator:
         if n_best is None:
             raise TypeError("n_best must be an integer, not None")
         search = Search(lengths, reranker, None, beam, n_best, one_pass, tolerance, draft)
-        options = TextOptions.of(
-            split=split,
-            protect=protect,
-            keep=keep,
-            language=language,
-            target_language=target_language,
-        )
-        return self.run(sentences, search, batch_tokens, options)
+        return self.run(sentences, search, batch_tokens, TextOptions.of(**text))
 
     def run(
         self,

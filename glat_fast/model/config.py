@@ -82,6 +82,8 @@ class NetworkConfig:
     suppressed: tuple[int, ...] = ()  # ids that no search writes
     language: str | None = None  # of the source, if it is known: a code such as "en"
     target_language: str | None = None  # likewise, unless a prefix names it
+    # A translation that covers less of its source fails its check. With None that is not checked.
+    least_coverage: float | None = None
 
     def __post_init__(self) -> None:
         if self.copy not in COPIES:
@@ -107,6 +109,8 @@ class NetworkConfig:
         for name in ("language", "target_language"):
             if not isinstance(code := getattr(self, name), str | None):
                 raise UserError(f"{name} must be a code such as en, not {code!r}")
+        if not ((share := self.least_coverage) is None or -1 <= share <= 1):
+            raise UserError(f"least_coverage must lie between -1 and 1, not {share!r}")
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
 

@@ -26,6 +26,7 @@ class TextOptions:
     format: str = "text"
     suffix: str | None = None
     delimiter: str | None = None
+    retry: bool = True  # a sentence that fails its check; only with `protect`
 
     @classmethod
     def of(cls, source: Path | None = None, **flags: Any) -> "TextOptions":
@@ -43,6 +44,10 @@ class TextOptions:
         if kind not in TABLES and (self.column or self.field):
             kind = "jsonl" if self.field else "tsv" if self.delimiter in (None, "\t") else "csv"
         return replace(self, format=kind or "text")
+
+    @property
+    def retries(self) -> bool:
+        return self.retry and self.protect
 
     @property
     def columns(self) -> tuple[str | int, ...]:
@@ -75,7 +80,7 @@ class TextOptions:
     def identity(self) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
         usual = {each.name: each.default for each in fields(self)}
-        usual["format"] = self.as_in(None).format
+        usual |= {"format": self.as_in(None).format, "retry": self.protect or self.retry}
         values = {name: value for name in usual if (value := getattr(self, name)) != usual[name]}
         values |= {x: values[x][0] for x in ("column", "field") if len(values.get(x, ())) == 1}
         return ", ".join(f"{name} {value!r}" for name, value in values.items())

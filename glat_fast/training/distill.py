@@ -1,7 +1,7 @@
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from glat_fast import archs
 from glat_fast.archs.search import Search
@@ -11,6 +11,7 @@ from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.store import folder, loading
 from glat_fast.store.pretrained.files import Unsupported
+from glat_fast.text.keywords import FileKeywords, spelt_out
 from glat_fast.text.options import TextOptions
 from glat_fast.text.reading import file_or_stream, open_lines
 
@@ -19,6 +20,7 @@ ENGINES = ("glat-fast", "transformers")
 _Path = str | os.PathLike[str]
 
 
+@spelt_out
 def distill(
     teacher: _Path,
     *,
@@ -32,21 +34,12 @@ def distill(
     tolerance: float = 0.0,
     draft: int | None = None,
     drafter: _Path | None = None,
-    split: bool = True,
-    protect: bool = True,
-    keep: str | Iterable[str] | None = None,
-    language: str | None = None,
-    target_language: str | None = None,
-    format: str | None = None,
-    column: str | int | Iterable[str | int] | None = None,
-    field: str | Iterable[str] | None = None,
-    suffix: str | None = None,
-    delimiter: str | None = None,
     device: str | None = None,
     precision: str | None = None,
     threads: int | None = None,
     batch_tokens: int | None = None,
     encoding: str = "utf-8",
+    **text: Unpack[FileKeywords],
 ) -> Path:
     """Translate training text with a teacher, and return `output`: a student's `tgt`.
 
@@ -60,11 +53,7 @@ def distill(
     if drafter is None and search == Search():  # the architecture's own, or a student's: greedy
         own = loading.own_folder(teacher)
         search = archs.named(folder.read_config(own).config.arch if own else "at").teacher_search
-    options = TextOptions.of(
-        Path(src), split=split, protect=protect, keep=keep, language=language,
-        target_language=target_language, format=format, column=column, field=field, suffix=suffix,
-        delimiter=delimiter,
-    )  # fmt: skip
+    options = TextOptions.of(Path(src), **text)
     model = ModelSpec.of(teacher, drafter, precision=precision, prefix=prefix)
     search = search if beam is None else replace(search, beam=beam)
     job = Job(model, search, options, batch_tokens, in_transformers=engine == "transformers")

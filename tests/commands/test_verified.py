@@ -181,6 +181,32 @@ def test_a_job_from_before_the_teacher_goes_on_in_one_pass(glat, bundled, tmp_pa
     assert wanted != bundled.translate(english)
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "other"),
+    [
+        ("bundled", (), "--one-pass"),
+        ("bundled", ("--no-retry",), "--no-split"),
+        ("one-pass", ("--one-pass",), "--beam=3"),
+        ("drafter", ("--drafter=default", "--scores"), "--tolerance=1"),
+    ],
+)
+def test_a_job_from_before_the_second_try_goes_on_with_todays_model(
+    glat, tmp_path, name, flags, other
+):
+    """It was stopped after two of its four lines. Here it stops once more."""
+    job = shutil.copytree(STORED / f"jobs/v3-{name}", tmp_path / "job")
+    kept = (job / "out.partial").read_text("utf-8").splitlines()
+    run = "translate", "--input", job / "in", "--device=cpu", *flags
+    stopped = *run, "--output", job / "out", "--resume"
+    assert "cannot resume" in glat.refused(*stopped, other)
+    with pytest.MonkeyPatch.context() as patch:
+        stopping(patch)
+        assert "power failed" in glat.refused(*stopped)
+    glat(*stopped)
+    today = glat(*run).out.splitlines()
+    assert (job / "out").read_text("utf-8").splitlines() == kept + today[2:]
+
+
 @pytest.mark.parametrize(("family", "flags"), [("t5", ()), ("marian", ("--thaw", 1))])
 def test_convert_keeps_the_whole_teacher_and_one_encoder(glat, data, tmp_path, family, flags):
     getattr(families, family)(tmp_path)

@@ -35,8 +35,15 @@ from glat_fast.text.reading import Reader, file_or_stream
 
 log = logging.getLogger(__name__)
 
-# The bundled model of release 0.1.0, as its stopped jobs name it. Today's student finishes them.
-FIRST_BUNDLED = "e0cf45a0a35331fd3fea6b36e1759abecf547d9e8d636447a21432ead0250a06"
+# The digests by which older records name the bundled model, each with its student's beam then.
+FORMER_BUNDLED = {
+    "e0cf45a0a35331fd3fea6b36e1759abecf547d9e8d636447a21432ead0250a06": 8,
+    "e67e2cd379d2b4dc4f59e959a1b4e00ac587a38c549f35960122515a7fb8ddd0": 8,
+    "d41ae159bcd2b225c956512412767a93320e3577894611810304906a6e2c7aeb": 8,
+    "8ca28c05f4c1a923570c42a11e03504629bab5a802e3a1304318986968671904": 16,
+    "fef94181d532a9ef0d8cf9be6a544885a629f15243ea435dfbde550e68771874": 16,
+    "93b1597ece88a8186fbfb8abdefea3145d1331fdb274810f56138b777896892e": 16,
+}
 LOG_SECONDS = 30  # between reports, where there is no terminal for a bar
 # A kill loses the window in hand, so a slower model has shorter ones.
 SHORTER_FOR_PRETRAINED, SHORTER_IN_TRANSFORMERS = 2, 8
@@ -60,15 +67,16 @@ class Job:
         """To standard output if `output` is None."""
         refuse_overwriting(reader.path, output)
         stopped = stopped_job(output) if output else None
-        job = self._as_begun(stopped) if stopped and stopped.before_teachers else self
+        job = self._as_begun(stopped) if stopped and stopped.before_retries else self
         source = Source(reader, job.options, job.search.n_best)
         source.check(output)
         workers, typed = resolve_devices(devices), reader.path is None and sys.stdin.isatty()
         on_screen = typed or (output is None and sys.stdout.isatty())
         with open_engines(job.engine, workers) as engines:
             total, digest = source.survey() or (None, None)
-            model, options = job.identity() if output else "", job.options.identity()
-            place = Place(model, digest, handling=options)
+            # A job that began before there were second tries may go on with or without them.
+            options = job.options if job is self else replace(job.options, retry=True)
+            place = Place(job.identity() if output else "", digest, handling=options.identity())
             with (
                 open_output(output, place, resume, source.items(), source.finishing()) as (
                     out,
@@ -128,11 +136,11 @@ class Job:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""
         if self.begun_as is not None:
             return self.begun_as
-        model, search, digest = self.model, self.search, partial(loading.digest, pinned=self.pinned)
+        model, search, digest = self.model, self.search, self._digest
         if model.drafter is not None and search.wants_student:
             return replace(self, model=replace(model.drafter, shortlist=model.shortlist)).identity()
         drafted = ""
-        if model.drafter is not None and search.tolerance:
+        if model.drafter is not None and (search.tolerance or self.options.retries):
             drafted = f" by {digest(model.drafter.name)}"
         if (path := loading.own_folder(model.name)) is None:
             notes = f" with the prefix {model.prefix!r} and a beam of {search.width}"
@@ -149,17 +157,32 @@ class Job:
         notes += " in one pass" if teacher is not None and search.wants_student else ""
         return digest(path) + notes + search.identity(digest) + drafted
 
+    def _digest(self, name: loading.Name) -> str:
+        """The bundled model goes by its name, so that a job goes on after an upgrade."""
+        bundled = loading.own_folder(name) == folder.BUNDLED
+        return loading.DEFAULT if bundled else loading.digest(name, self.pinned)
+
     def _as_begun(self, stopped: Place) -> "Job":
-        """For a record of format 1 or 2, which had no revision, format or flag for one pass."""
-        job, identity = replace(self, pinned=False, options=self.options.as_in(None)), stopped.model
-        # That release's default was a beam of 8.
-        alone = replace(job, search=replace(self.search, one_pass=True, beam=self.search.beam or 8))
-        with suppress(UserError):
-            if loading.own_folder(self.model.name) == folder.BUNDLED:
-                today = alone.identity().replace(" in one pass", "")
-                if today.replace(loading.digest(None), FIRST_BUNDLED) == identity:
-                    return replace(alone, begun_as=identity)
-        return job
+        """For a record of an older format. In 1 and 2 it had no revision, format or one pass."""
+        job, identity, oldest = self, stopped.model, stopped.before_teachers
+        if oldest:
+            job = replace(self, pinned=False, options=self.options.as_in(None))
+
+        def named(search: Search) -> str | None:
+            with suppress(UserError):
+                former = replace(job, search=search, options=replace(job.options, retry=False))
+                return former.identity()
+            return None
+
+        for digest, beam in FORMER_BUNDLED.items():
+            if digest in identity:
+                search = replace(job.search, one_pass=job.search.one_pass or oldest)
+                if search.wants_student and search.beam is None:
+                    search = replace(search, beam=max(beam, search.n_best or 1))
+                today = (named(search) or "").replace(" in one pass" * oldest, "")
+                if today == identity.replace(digest, loading.DEFAULT):
+                    return replace(job, search=search if oldest else job.search, begun_as=identity)
+        return replace(job, begun_as=identity if named(job.search) == identity else None)
 
     def _window_lines(self, device: torch.device) -> int:
         lines = window_lines(device.type)

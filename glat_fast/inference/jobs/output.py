@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from io import FileIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from glat_fast.atomic import lock, partial_path, write_atomically
 from glat_fast.errors import UserError
@@ -30,7 +30,8 @@ from glat_fast.text.reading import CHUNK_BYTES, LineDigest, is_gzip
 log = logging.getLogger(__name__)
 
 # 1 lacks `handling`. 2 lacks all that follows that, and `before_teachers` holds for it.
-FORMAT_VERSION = 3
+# 3 names the bundled model by its digest, and a drafter only under a tolerance: `before_retries`.
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ class Place:
     before_teachers: bool = False  # it began when every folder's student translated by default
     checksum: int | None = 0  # the CRC-32 of those bytes
     counts: dict[str, int] = field(default_factory=dict)  # of the records with each flag
+    before_retries: bool = False  # it began when no sentence was translated again
 
     @classmethod
     def read(cls, path: Path) -> "Place":
         fields = json.loads(path.read_bytes())
-        old = check_version(fields, FORMAT_VERSION) < 3
-        return cls(**({"before_teachers": True, "checksum": None} if old else {}) | fields)
+        version = check_version(fields, FORMAT_VERSION)
+        implied: dict[str, Any] = {"before_teachers": True, "checksum": None} if version < 3 else {}
+        return cls(**implied | {"before_retries": version < 4} | fields)
 
 
 class Stream:

@@ -1,0 +1,72 @@
+"""How much of its source a translation covers, by the model's own embedding and no network.
+
+A model that shares one embedding between its languages puts a word near its translation. So each
+piece of the source takes its highest cosine with any piece of the translation, and the coverage
+is the mean of those, weighted by the pieces' letters.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glat_fast.inference.codec import FlatCodec, Ragged
+
+BEST_COSINE = 0.6  # a copied name counts no more than a translated word
+MOST_LETTERS = 6  # that count in a piece's weight
+MOST_PIECES = 1024  # a longer text is not judged: the cost is quadratic
+_SAMPLED_ROWS = 2048  # whose mean stands for the embedding's
+_BATCH_PIECES = 1024  # their vectors stay in a core's cache
+# Unit vectors are rounded to integers of up to this size. Their products are then exact in fp32,
+# in any order of summation, so that no result depends on its batch.
+_STEPS = 127
+
+
+class Coverage:
+    """A piece's vector is made when it is first seen. Threads may share it."""
+
+    def __init__(self, embedding: Tensor, codec: FlatCodec) -> None:
+        self._codec, size = codec, len(codec.tokenizer)
+        self._embedding = embedding.detach()[:size].cpu()
+        self._mean = self._embedding[:: -(-size // _SAMPLED_ROWS)].double().mean(0).numpy()
+        # The last row is for padding.
+        self._vectors = np.zeros((size + 1, embedding.shape[1]), np.int8)
+        self._weights, self._known = np.zeros(size + 1, np.int64), np.zeros(size, bool)
+
+    def __call__(self, sources: list[str], translations: list[str]) -> np.ndarray:
+        """From 0 to `BEST_COSINE` for each pair. One that cannot be judged has the most."""
+        read, written = self._codec.encode_flat(sources), self._codec.encode_targets(translations)
+        self._learn(np.concatenate([read.ids, written.ids]))
+        sizes, found = read.lengths() + written.lengths(), np.full(len(sources), BEST_COSINE)
+        order = (-sizes).argsort()[np.count_nonzero(sizes > MOST_PIECES) :]
+        while len(order) and sizes[order[0]]:
+            rows, order = np.split(order, [_BATCH_PIECES // sizes[order[0]]])
+            found[rows] = self._of_ids(_padded(read, rows), _padded(written, rows))
+        return found
+
+    def _of_ids(self, read: np.ndarray, written: np.ndarray) -> np.ndarray:
+        left, right = (torch.from_numpy(self._vectors[ids]).float() for ids in (read, written))
+        with torch.autocast("cpu", enabled=False):
+            best = torch.bmm(left, right.mT).amax(2).numpy().astype(np.int64)
+        weights = self._weights[read]
+        covered = (best.clip(0, round(BEST_COSINE * _STEPS**2)) * weights).sum(1)
+        return (covered / _STEPS**2 + _PRIOR * _PRIOR_LETTERS) / (weights.sum(1) + _PRIOR_LETTERS)
+
+    def _learn(self, ids: np.ndarray) -> None:
+        if self._known[ids].all():
+            return
+        new, pieces = np.unique(ids[~self._known[ids]]), self._codec.tokenizer.vocabulary
+        rows = self._embedding[torch.from_numpy(new).long()].double().numpy() - self._mean
+        lengths = np.sqrt((rows * rows).sum(1, keepdims=True))
+        self._vectors[new] = np.rint(rows * (_STEPS / lengths.clip(min=1e-12)))
+        letters = (sum(map(str.isalpha, pieces[index])) for index in new.tolist())
+        self._weights[new] = [min(count, MOST_LETTERS) for count in letters]
+        self._known[new] = True
+
+
+_PRIOR, _PRIOR_LETTERS = 0.6, 1e-3
+
+
+def _padded(ids: Ragged, rows: np.ndarray) -> np.ndarray:
+    """Padding is -1, and a row has at least one place."""
+    width = int((ids.offsets[rows + 1] - ids.offsets[rows]).max())
+    return ids.padded(rows, width).clip(min=-1) if width else np.full((len(rows), 1), -1)
