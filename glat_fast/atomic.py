@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,17 +15,33 @@ def partial_path(path: Path) -> Path:
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[IO[bytes]]:
+def naming(path: Path | str) -> Iterator[None]:
+    """A write that fails, as on a full disk, does not say to which file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def atomically(path: Path, shown_as: Path | None = None) -> Iterator[IO[bytes]]:
     partial = partial_path(path)
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with naming(shown_as or path), partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except Exception:
+        with suppress(OSError):
+            partial.unlink()
+        raise
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with atomically(path) as file:
+def write_atomically(path: Path, data: bytes, shown_as: Path | None = None) -> None:
+    with atomically(path, shown_as) as file:
         file.write(data)
 
 

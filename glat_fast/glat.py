@@ -16,7 +16,8 @@ from glat_fast.errors import UserError
 from glat_fast.model.network import Network
 from glat_fast.model.packing import padded
 from glat_fast.ops import Lexicon
-from glat_fast.store import folder, loading, tensors
+from glat_fast.store import loading, tensors
+from glat_fast.store.owner import Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
@@ -66,7 +67,8 @@ class GLAT(Network):
         `tokenizer` is a SentencePiece file. A model that was loaded has one already, and a folder
         without one opens with `GLAT.load` alone.
         """
-        folder.export(Path(path), self.stored(), None if tokenizer is None else Path(tokenizer))
+        with Owner(Path(path)).locked() as owner:
+            owner.export(self.stored(), None if tokenizer is None else Path(tokenizer))
 
     def stored(self) -> StoredModel:
         if self.quantised:

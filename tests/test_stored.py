@@ -10,7 +10,10 @@ import toy
 
 from glat_fast import Translator
 from glat_fast.store import folder
+from glat_fast.store.owner import Owner
 from glat_fast.training import start
+from glat_fast.training.corpus import Corpus
+from glat_fast.training.learner import own_loss
 from glat_fast.training.loop import Trainer
 from glat_fast.training.ranks import Ranks
 
@@ -40,8 +43,11 @@ def test_a_folder_translates(path):
 @stored
 def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     out = shutil.copytree(path, tmp_path / "run")
-    run, _ = start.begin(out, True, {"steps": 702}, [zip(*toy.pairs(600), strict=True)], None)
-    trainer = Trainer(run, None, out, Ranks(torch.device("cpu")), torch.float32)
+    run, _ = start.begin(
+        Owner(out), True, {"steps": 702}, [zip(*toy.pairs(600), strict=True)], None
+    )
+    task = {"data": Corpus(out / "resume", run.config), "loss": own_loss, "measure": None}
+    trainer = Trainer(run, Owner(out), Ranks(torch.device("cpu")), torch.float32, **task)
     saved = safetensors.torch.load_file(path / "checkpoint.safetensors")
     del saved["tokenizer"]
     saved.pop("target_tokenizer", None)

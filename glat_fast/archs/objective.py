@@ -24,6 +24,9 @@ class Objective:
     bigram: bool = False
     ngram: bool = False  # with `bigram`: longer n-grams count too
     softmax_pieces: Tensor | None = None  # if given, the softmax covers these and the batch's own
+    # For a loss that changes in the course of a run:
+    step: int = 0
+    fraction_done: float = 1.0
 
 
 class Counts(NamedTuple):

@@ -1,4 +1,7 @@
-"""The model folder: config.json, safetensors and SentencePiece files. Loading runs no code."""
+"""The model folder: config.json, safetensors and SentencePiece files. Loading runs no code.
+
+`owner.py` writes it.
+"""
 
 import hashlib
 import json
@@ -12,7 +15,6 @@ import safetensors.torch
 
 from glat_fast.archs.config import GLATConfig
 from glat_fast.archs.search import Fusion
-from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
 from glat_fast.store import ngrams, pairing, tensors
 from glat_fast.store.stored_model import StoredModel
@@ -20,9 +22,9 @@ from glat_fast.text.tokenizer import Tokenizer
 
 # 1 lacks `copy`. 2 lacks `form`, the special ids, `ranking` and `extra_files`, and has only fp32
 # weights. The defaults are what those models do. 3 lacks `target_language`, `teacher`,
-# `checksums` and the known words.
-FORMAT_VERSION = 4
-CONFIG, WEIGHTS, TOKENIZER = FILES = "config.json", "model.safetensors", "tokenizer.model"
+# `checksums` and the known words. 4 has no staged files.
+FORMAT_VERSION = 5
+CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.model"
 FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = "frozen.safetensors", "target.model", "lm.safetensors"
 WORDS = "words.txt"
 TEACHER_FILES = "teacher.safetensors", "teacher-tokenizer.model", "teacher-target.model"
@@ -38,8 +40,11 @@ class Described(NamedTuple):
     extra: list[str]  # which of EXTRA_FILES the model has
     ranking: dict[str, Any]  # the settings of its language model, if it has one
     teacher: GLATConfig | None = None
-    # Each file's CRC-32. While a file is being replaced, the old one's is there too.
+    # Each file's CRC-32. Format 4 has two for a file that was being replaced.
     checksums: dict[str, list[int]] | None = None
+
+    def files(self) -> list[str]:
+        return [WEIGHTS, TOKENIZER, *self.extra]
 
     def json(self) -> bytes:
         fields = {"format_version": FORMAT_VERSION, "arch": self.config.arch, **asdict(self.config)}
@@ -49,33 +54,28 @@ class Described(NamedTuple):
         return (json.dumps(fields, indent=2) + "\n").encode()
 
 
-def save(folder: Path, model: StoredModel) -> None:
-    """The config comes last: it marks a whole folder. A file that would not change is left."""
+def files_of(model: StoredModel) -> tuple[dict[str, bytes], Described]:
+    """Refuses weights that `read` would refuse."""
+    for name, weight in (*model.weights.items(), *(model.teacher or model).weights.items()):
+        if not tensors.is_finite(weight):
+            raise UserError(f"the model cannot be saved: {name} holds a NaN or an infinity")
+    model.check("the model")
     groups: dict[str, tensors.Weights] = {WEIGHTS: {}}
     for name, weight in model.weights.items():
         groups.setdefault(FROZEN if name in model.frozen else WEIGHTS, {})[name] = weight
     files = {name: tensors.dumps(weights, model.compact) for name, weights in groups.items()}
     files |= _tokenizer_files(model.tokenizer, TOKENIZER, TARGET_TOKENIZER)
     if model.fusion is not None:
-        files |= _fusion_files(model.fusion)
+        files |= fusion_files(model.fusion)
     if (teacher := model.teacher) is not None:
         files[TEACHER_WEIGHTS] = tensors.dumps(pairing.beyond(model, teacher), teacher.compact)
         files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
     extra = [name for name in EXTRA_FILES if name in files]
     settings = model.fusion.settings() if model.fusion else {}
-    described = Described(model.config, extra, settings, teacher.config if teacher else None)
-    _write(folder, files, described)
+    return files, Described(model.config, extra, settings, teacher.config if teacher else None)
 
 
-def save_fusion(folder: Path, new: Fusion) -> None:
-    """The weights' files stay as they are."""
-    described = read_config(folder)
-    files = _fusion_files(new)
-    extra = [name for name in EXTRA_FILES if name in {*described.extra} - {WORDS} | {*files}]
-    _write(folder, files, described._replace(extra=extra, ranking=new.settings()))
-
-
-def _fusion_files(fusion: Fusion) -> dict[str, bytes]:
+def fusion_files(fusion: Fusion) -> dict[str, bytes]:
     files = {LANGUAGE_MODEL: safetensors.torch.save(ngrams.stored(fusion.lm))}
     return files | ({WORDS: fusion.words.encode()} if fusion.words else {})
 
@@ -85,29 +85,22 @@ def _tokenizer_files(tokenizer: Tokenizer | None, *names: str) -> dict[str, byte
     return {name: proto for name, proto in zip(names, protos, strict=False) if proto is not None}
 
 
-def _write(folder: Path, files: dict[str, bytes], described: Described) -> None:
-    """A kill at any point leaves files that the config vouches for."""
-    names = [
-        x for x in (WEIGHTS, TOKENIZER, *described.extra) if x in files or (folder / x).is_file()
-    ]
-    new = {x: [zlib.crc32(files[x]) if x in files else _checksum(folder / x)] for x in names}
-    changed = [
-        x for x in files if not ((folder / x).is_file() and (folder / x).read_bytes() == files[x])
-    ]
-    with suppress(UserError):
-        if changed and (sums := (old := read_config(folder)).checksums):
-            either = sums | {x: sums.get(x, []) + new[x] for x in changed}
-            write_atomically(folder / CONFIG, old._replace(checksums=either).json())
-    for name in changed:
-        write_atomically(folder / name, files[name])
-    config = described._replace(checksums=new).json()
-    if not ((folder / CONFIG).is_file() and (folder / CONFIG).read_bytes() == config):
-        write_atomically(folder / CONFIG, config)
-    for name in set(EXTRA_FILES) - set(described.extra):
-        (folder / name).unlink(missing_ok=True)
+def staged(folder: Path, name: str) -> Path:
+    """Where a file waits during a save."""
+    return folder / f".staged-{name}"
 
 
-def _checksum(path: Path) -> int:
+def located(folder: Path, described: Described, name: str) -> Path:
+    """A save that was killed may have left the model's file under its staged name."""
+    path, other = folder / name, staged(folder, name)
+    with suppress(FileNotFoundError):
+        if name in described.files() and other.is_file():
+            known = (described.checksums or {}).get(name)
+            return other if (checksum(other) in known if known else not path.exists()) else path
+    return path
+
+
+def checksum(path: Path) -> int:
     total = 0
     with path.open("rb", buffering=0) as file:
         while chunk := file.read(1 << 18):
@@ -115,24 +108,12 @@ def _checksum(path: Path) -> int:
     return total
 
 
-def _verify(folder: Path, checksums: dict[str, list[int]] | None, names: list[str]) -> None:
+def _verify(folder: Path, described: Described, *names: str) -> None:
     """After all that can name a fault more exactly."""
     for name in names:
-        path, known = folder / name, (checksums or {}).get(name)
-        if known and path.is_file() and _checksum(path) not in known:
+        path, known = located(folder, described, name), (described.checksums or {}).get(name)
+        if known and path.is_file() and checksum(path) not in known:
             raise UserError(f"{path} is damaged: it does not have its checksum in {CONFIG}")
-
-
-def export(folder: Path, model: StoredModel, tokenizer_path: Path | None) -> None:
-    """`save`, to a folder that may hold anything."""
-    tokenizer = model.tokenizer if tokenizer_path is None else Tokenizer.load(tokenizer_path)
-    _check_size(tokenizer, model.config, tokenizer_path or "the tokenizer")
-    folder.mkdir(parents=True, exist_ok=True)
-    if not is_ours(folder):
-        raise UserError(f"{folder} holds a Hugging Face model: choose another folder")
-    if (folder / TEACHER_WEIGHTS).exists():
-        raise UserError(f"{folder} holds a teacher, which this would delete: choose another folder")
-    save(folder, replace(model, tokenizer=tokenizer))
 
 
 def is_ours(folder: Path) -> bool:
@@ -142,7 +123,8 @@ def is_ours(folder: Path) -> bool:
 
 
 def read_config(folder: Path) -> Described:
-    _need(folder, CONFIG)
+    if not (folder / CONFIG).is_file():
+        raise UserError(f"{folder} is not a model folder: it has no {CONFIG}")
     try:
         fields = json.loads((folder / CONFIG).read_bytes())
         check_version(fields, FORMAT_VERSION)
@@ -158,56 +140,83 @@ def read_config(folder: Path) -> Described:
 
 
 def read(folder: Path, needs_tokenizer: bool = True, with_teacher: bool = True) -> StoredModel:
-    config, extra, settings, teacher, checksums = read_config(folder)
-    own = [name for name in extra if name not in TEACHER_FILES]
-    _need(folder, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *own)
-    tokenizer = _read_tokenizer(folder, extra, config, TOKENIZER, TARGET_TOKENIZER)
-    stored = tensors.read(folder / WEIGHTS)
-    frozen = tensors.expand(tensors.read(folder / FROZEN)) if FROZEN in extra else {}
-    ranked = _read_fusion(folder, settings, WORDS in extra) if LANGUAGE_MODEL in extra else None
-    weights, compact = tensors.expand(stored) | frozen, tensors.is_compact(stored)
-    model = StoredModel(config, weights, tokenizer, compact, ranked, frozenset(frozen))
-    model.check(folder / WEIGHTS)
-    _verify(folder, checksums, [WEIGHTS, TOKENIZER, *own])
-    if teacher is None or not with_teacher:
-        return model
-    _need(folder, TOKENIZER, TEACHER_WEIGHTS, TEACHER_TOKENIZER, *extra)
-    tokenizer = _read_tokenizer(folder, extra, teacher, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
-    stored = tensors.read(folder / TEACHER_WEIGHTS)
-    rest = StoredModel(teacher, tensors.expand(stored), tokenizer, tensors.is_compact(stored))
-    whole = pairing.completed(model, rest).check(folder / TEACHER_WEIGHTS)
-    _verify(folder, checksums, [*TEACHER_FILES])
-    return pairing.paired(model, whole)
+    while True:
+        described = read_config(folder)
+        try:
+            model = read_student(folder, described, needs_tokenizer)
+            model = replace(model, fusion=read_fusion(folder, described))
+            _verify(folder, described, WORDS)
+            return with_its_teacher(folder, described, model) if with_teacher else model
+        except (UserError, FileNotFoundError):
+            if read_config(folder) == described:  # else a run saved meanwhile
+                raise
 
 
-def _read_tokenizer(
-    folder: Path, extra: list[str], config: GLATConfig, name: str, target: str
-) -> Tokenizer | None:
-    if not (folder / name).is_file():
+def read_student(folder: Path, described: Described, needs_tokenizer: bool = True) -> StoredModel:
+    """The folder's first or only model, without its language model."""
+    own = [name for name in (FROZEN, TARGET_TOKENIZER) if name in described.extra]
+    weights, *_ = _need(folder, described, WEIGHTS, *[TOKENIZER] * needs_tokenizer, *own)
+    tokenizer, stored, frozen = read_tokenizer(folder, described), tensors.read(weights), {}
+    if FROZEN in own:
+        frozen = tensors.expand(tensors.read(located(folder, described, FROZEN)))
+    whole, compact = tensors.expand(stored) | frozen, tensors.is_compact(stored)
+    model = StoredModel(described.config, whole, tokenizer, compact, frozen=frozenset(frozen))
+    model.check(weights)
+    _verify(folder, described, WEIGHTS, TOKENIZER, *own)
+    return model
+
+
+def with_its_teacher(folder: Path, described: Described, student: StoredModel) -> StoredModel:
+    if described.teacher is None:
+        return student
+    own = [name for name in described.extra if name in TEACHER_FILES]
+    weights, *_ = _need(folder, described, TEACHER_WEIGHTS, TEACHER_TOKENIZER, *own)
+    if student.tokenizer is None:
+        _need(folder, described, TOKENIZER)
+    tokenizer, stored = read_tokenizer(folder, described, teachers=True), tensors.read(weights)
+    compact = tensors.is_compact(stored)
+    rest = StoredModel(described.teacher, tensors.expand(stored), tokenizer, compact)
+    whole = pairing.completed(student, rest).check(weights)
+    _verify(folder, described, *TEACHER_FILES)
+    return pairing.paired(student, whole)
+
+
+def read_tokenizer(folder: Path, described: Described, teachers: bool = False) -> Tokenizer | None:
+    names = TEACHER_FILES[1:] if teachers else (TOKENIZER, TARGET_TOKENIZER)
+    path, target = (located(folder, described, name) for name in names)
+    if not path.is_file():
         return None
-    tokenizer = Tokenizer.load(folder / name, folder / target if target in extra else None)
-    _check_size(tokenizer, config, folder / name)
+    tokenizer = Tokenizer.load(path, target if names[1] in described.extra else None)
+    check_size(tokenizer, (teachers and described.teacher) or described.config, path)
     return tokenizer
 
 
-def _read_fusion(folder: Path, settings: dict[str, Any], has_words: bool) -> Fusion:
-    stored = tensors.read(folder / LANGUAGE_MODEL)
+def read_fusion(folder: Path, described: Described) -> Fusion | None:
+    """Its words are taken as they are, whatever their checksum."""
+    if LANGUAGE_MODEL not in described.extra:
+        return None
+    path, *words = _need(folder, described, LANGUAGE_MODEL, *{WORDS} & {*described.extra})
+    stored = tensors.read(path)
     try:
         lm = ngrams.restored(stored)
     except (KeyError, ValueError, TypeError, IndexError) as error:
-        raise UserError(f"{folder / LANGUAGE_MODEL} is no language model: {error}") from None
+        raise UserError(f"{path} is no language model: {error}") from None
     try:
-        words = (folder / WORDS).read_text("utf-8-sig", "replace") if has_words else ""
-        return Fusion(lm, words=words, **settings)
+        fusion = Fusion(lm, words="".join(map(read_words, words)), **described.ranking)
     except (ValueError, TypeError) as error:
         raise UserError(f"cannot read the ranking in {folder / CONFIG}: {error}") from None
+    _verify(folder, described, LANGUAGE_MODEL)
+    return fusion
+
+
+def read_words(path: Path) -> str:
+    return path.read_text("utf-8-sig", "replace")
 
 
 def digest(folder: Path) -> str:
     """Identifies a model, wherever its folder is."""
-    names = WEIGHTS, TOKENIZER, *read_config(folder).extra
-    first = hashlib.sha256((folder / CONFIG).read_bytes()).digest()
-    return tensors.digest((folder / name for name in names), first)
+    described, first = read_config(folder), hashlib.sha256((folder / CONFIG).read_bytes()).digest()
+    return tensors.digest((located(folder, described, x) for x in described.files()), first)
 
 
 def check_version(fields: Any, newest: int) -> int:
@@ -220,13 +229,15 @@ def check_version(fields: Any, newest: int) -> int:
     return version
 
 
-def _need(folder: Path, *names: str) -> None:
-    for name in names:
-        if not (folder / name).is_file():
-            raise UserError(f"{folder} is not a model folder: it has no {name}")
+def _need(folder: Path, described: Described, *names: str) -> list[Path]:
+    paths = [located(folder, described, name) for name in names]
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"{folder} is not a model folder: it has no {path.name}")
+    return paths
 
 
-def _check_size(tokenizer: Tokenizer | None, config: GLATConfig, name: object) -> None:
+def check_size(tokenizer: Tokenizer | None, config: GLATConfig, name: object) -> None:
     if tokenizer is not None and len(tokenizer) != config.vocab_size:
         raise UserError(
             f"{name} has {len(tokenizer)} pieces, "

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def digest(files: Iterable[Path], first: bytes = b"") -> str:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
+
+
+def checksum(weights: Weights) -> int:
+    """Of their values, in which a zero has no sign."""
+    total = 0
+    for name in sorted(weights):
+        total = zlib.crc32((weights[name] + 0).contiguous().numpy().data, total)
+    return total
 
 
 def is_finite(tensor: Tensor) -> bool:

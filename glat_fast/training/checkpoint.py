@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -15,19 +15,19 @@ from torch import Tensor
 
 from glat_fast.archs.config import GLATConfig
 from glat_fast.archs.search import Fusion
-from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.store import ngrams
 from glat_fast.store.folder import check_version
+from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tensors import is_finite
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.run import Run
 
 # Up to 3, the run is in two parts, `settings` and `inputs`, and 1 and 2 lack some of their fields.
-FORMAT_VERSION = 4
-CHECKPOINT = "checkpoint.safetensors"
+# Up to 4, a score is BLEU alone.
+FORMAT_VERSION = 5
 WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
 VALID = f"{WORK}/valid.json"
 UNSTARTED = f"{WORK}/unstarted"  # until the first checkpoint: so far there is nothing to lose
@@ -35,6 +35,24 @@ WEIGHT = "weight/"  # begins the name of a weight; the optimiser's tensors have 
 _LM = "lm/"
 _MOMENTS = ("exp_avg/", "exp_avg_sq/")
 _PROTOS = ("tokenizer", "target_tokenizer")
+
+
+class Scores(NamedTuple):
+    """On valid text. The loss is infinite if the model can learn from none of its pairs."""
+
+    bleu: float
+    chrf: float = 0
+    loss: float = math.inf
+
+    def rank(self, measure: str) -> tuple[float, float]:
+        """Greater is better. The loss breaks a tie."""
+        if measure == "loss":
+            return -self.loss, self.chrf
+        return getattr(self, measure), -self.loss
+
+    def shown(self, measure: str) -> str:
+        name = {"bleu": "BLEU", "chrf": "chrF"}.get(measure, measure)
+        return f"valid {name} {getattr(self, measure):.{3 if measure == 'loss' else 2}f}"
 
 
 @dataclass
@@ -47,27 +65,43 @@ class Position:
     epoch: int = 0
     batch: int = 0
     skipped: int = 0
-    valid: str = ""  # the fingerprint of the text that `best_bleu` was measured on
-    best_bleu: float = -1  # of the model in the folder
-    best_step: int = 0
+    valid: str = ""  # the fingerprint of the text that the scores are from
+    best: list[tuple[Scores, int]] = field(default_factory=list)  # and each one's step
+    rescore: bool = False  # a setting has changed that the scores depend on
+    # Of the model in the folder:
+    scores: Scores | None = None
+    best_step: int | None = 0  # None if it was written after the last checkpoint
     averaged: list[int] = field(default_factory=list)  # its steps, if it is an average
-    best: list[tuple[float, int]] = field(default_factory=list)  # BLEU and step
+    checksum: int | None = None  # of its weights
+    least_loss: float = math.inf  # so far, on a sample of the training text
     ranks: int = 1
     validated_step: int = 0
     validated_seconds: float = 0
-    stale: int = 0  # validations since BLEU last rose
+    stale: int = 0  # validations since the score last rose
     greedy_won: bool = False  # over the beam with the run's language model
+    keeps_lm: bool = False  # the language model was made in this folder, so it is never dropped
     first_loss: float = 0
     parts: list[int] = field(default_factory=list)  # the usable pairs of each --src
     changed_at: list[int] = field(default_factory=list)  # the steps at which a setting changed
 
-    def kept(self) -> str:
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Position":
+        bleu, best = fields.pop("best_bleu", None), fields.pop("best", [])
+        scores = fields.pop("scores", None if bleu is None or bleu < 0 else [bleu])
+        fields.setdefault("rescore", True)
+        if bleu is not None and scores is None:
+            fields["best_step"] = fields.get("step", 0)
+        best = [(Scores(*x) if isinstance(x, list) else Scores(x), step) for x, step in best]
+        return cls(**fields, best=best, scores=scores and Scores(*scores))
+
+    def kept(self, measure: str) -> str:
         """Describes the model in the folder."""
-        if self.best_bleu < 0:
-            return f"the model of step {self.step}"
-        steps = ", ".join(map(str, self.averaged))
-        which = f"the average of steps {steps}" if steps else f"the model of step {self.best_step}"
-        return f"{which}, with valid BLEU {self.best_bleu:.2f}"
+        which = f"the model of step {self.best_step}"
+        if self.averaged:
+            which = f"the average of steps {', '.join(map(str, self.averaged))}"
+        elif self.best_step is None:
+            which = "the model that it held before this job"
+        return f"{which}, with {self.scores.shown(measure)}" if self.scores else which
 
 
 @dataclass
@@ -81,20 +115,13 @@ class Checkpoint:
     # The model's teacher or drafter, which does not train. Only the model folder stores it.
     partner: StoredModel | None = None
 
-    def own_and_partner(self, both: StoredModel) -> tuple[StoredModel, StoredModel | None]:
-        """Of a folder's models: the one that this run trains, and any other."""
-        student = replace(both, teacher=None)
-        if both.teacher is not None and self.config.causal:
-            return both.teacher, student
-        return student, both.teacher
-
     def weights(self) -> dict[str, Tensor]:
         return {k.removeprefix(WEIGHT): x for k, x in self.tensors.items() if k.startswith(WEIGHT)}
 
     def out_of_patience(self) -> bool:
         return self.position.stale >= (self.run.patience or math.inf)
 
-    def save(self, folder: Path) -> None:
+    def save(self, owner: Owner) -> None:
         parts = ("run", "config", "position")
         fields: dict[str, Any] = {"format_version": FORMAT_VERSION}
         fields |= {name: asdict(getattr(self, name)) for name in parts}
@@ -105,7 +132,7 @@ class Checkpoint:
             fields["words"] = self.fusion.words
             pieces |= {_LM + name: x for name, x in ngrams.stored(self.fusion.lm).items()}
         data = safetensors.torch.save(self.tensors | pieces, {"run": json.dumps(fields)})
-        write_atomically(folder / CHECKPOINT, data)
+        owner.write(CHECKPOINT, data)
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
@@ -116,7 +143,7 @@ class Checkpoint:
                 _run_of(fields),
                 GLATConfig.from_json(fields["config"]),
                 Tokenizer(*(saved.pop(k).numpy().tobytes() for k in _PROTOS if k in saved)),
-                Position(**fields["position"]),
+                Position.from_json(fields["position"]),
                 saved,
             )
             if lm := {k.removeprefix(_LM): saved.pop(k) for k in [*saved] if k.startswith(_LM)}:

@@ -11,9 +11,10 @@ from glat_fast.errors import UserError
 from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
 from glat_fast.store import folder, loading, pairing
+from glat_fast.store.owner import CHECKPOINT
 from glat_fast.text.reading import open_lines
 from glat_fast.training import bitext, defaults, lm, start, student
-from glat_fast.training.checkpoint import CHECKPOINT, WORK
+from glat_fast.training.checkpoint import UNSTARTED, WORK
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
 from glat_fast.training.run import CONVERT_FLAGS
@@ -43,7 +44,7 @@ def convert(
 
     def begin() -> start.Start:
         if not resume:
-            start.check_free(out)
+            start.check_free(owner)
         teacher = loading.read(job.model.name, job.model.prefix)
         teacher = teacher.teacher or teacher
         config = student.student_config(teacher.config, flags)
@@ -53,7 +54,8 @@ def convert(
             flags.get("precision"), ranks.device, False, config.form.fits_fp16
         )
 
-        (out / WORK).mkdir(parents=True, exist_ok=True)
+        if not resume:
+            owner.write(UNSTARTED, b"")
         copied = partial(bitext.Bitext.copied, encoding=encoding, teacher=job.identity())
         texts = [
             copied(*files, stem=out / WORK / f"text-{number}")
@@ -71,20 +73,20 @@ def convert(
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
 
         first_model = partial(student.student, teacher, config, size, seed)
-        begun = start.begin(out, resume, new | flags, [pairs], valid, first_model)
+        begun = start.begin(owner, resume, new | flags, [pairs], valid, first_model)
         kept = keeps_teacher and pairing.can_draft(begun.state.config)
         begun.state.partner = teacher.rounded() if kept else None
         return begun
 
     def add_language_model() -> None:
         alone = folder.read(out, with_teacher=False)
-        folder.save_fusion(
-            out, lm.tuned(alone, lm.estimated(alone, learned[0]), begun.valid, ranks.device)
-        )
+        if alone.fusion is None:
+            made = lm.estimated(alone, learned[0])
+            owner.save_fusion(lm.tuned(alone, made, begun.valid, ranks.device))
 
-    with in_charge_of(out, flags) as ranks:
+    with in_charge_of(out, flags) as (owner, ranks):
         begun = ranks.prepare(begin)
-        result = finish(begun, out, ranks, callbacks, keywords.get("glance_ratio"))
+        result = finish(begun, owner, ranks, callbacks, keywords.get("glance_ratio"))
         if result.finished and pairing.can_draft(begun.state.config):
             ranks.first(add_language_model)
     return result

@@ -1,4 +1,4 @@
-"""The tokenised pairs, mapped from disk, and their order."""
+"""The tokenised pairs, mapped from disk, and their order. Sources alone have empty targets."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,9 @@ class Corpus:
                 yield number, index + 1, order[bounds[turns[index]] : bounds[turns[index] + 1]]
 
     def target_tokens(self, pairs: np.ndarray) -> int:
-        return int((self._ends[2 * pairs + 2] - self._ends[2 * pairs + 1]).sum())
+        """Or the sources', if they are alone."""
+        start, middle, end = (int(self._ends[2 * pairs + n].sum()) for n in range(3))
+        return end - middle or middle - start
 
     def batch(self, pairs: np.ndarray) -> tuple[Tensor, Tensor]:
         source, target = (padded([self._side(i, side) for i in pairs.tolist()]) for side in (0, 1))

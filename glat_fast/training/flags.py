@@ -9,8 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from glat_fast.atomic import write_atomically
 from glat_fast.errors import UserError
+from glat_fast.store.owner import Owner
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.defaults import suits
 from glat_fast.training.run import (
@@ -75,12 +75,13 @@ def located(flags: dict[str, Any], folder: Path) -> dict[str, Any]:
     return flags | found
 
 
-def write_recipe(state: Checkpoint, out: Path) -> None:
+def write_recipe(state: Checkpoint, owner: Owner) -> None:
     """If flags can repeat the run. Defaults are spelt out, since a release may change one."""
     run, flags = state.run, state.run.flags()
-    if run.glance_ratio == OWN_SCHEDULE or not (
-        run.src and (run.init or run.tokenizer or run.vocab_size)
-    ):
+    path, has_pieces = owner.path / RECIPE, run.init or run.tokenizer or run.vocab_size
+    if run.glance_ratio == OWN_SCHEDULE or not (run.command == "train" and run.src and has_pieces):
+        return
+    if path.is_file() and not path.read_bytes().startswith(_COMMAND.encode()):  # the user's own
         return
     shape, omitted = (FREE_SHAPE, {"preset", *SHAPE}) if run.init else (SHAPE, set())
     omitted |= {"warmup", "warmup_share"} if run.schedule == "linear" else set()
@@ -95,7 +96,7 @@ def write_recipe(state: Checkpoint, out: Path) -> None:
     if steps := ", ".join(map(str, state.position.changed_at)):
         promise = f"cannot repeat this run.\n# Its settings changed after step {steps}, to these"
     text = f"{_COMMAND} {promise}.\n{tomli_w.dumps(keys)}"
-    write_atomically(out / RECIPE, text.encode(errors="replace"))
+    owner.write(RECIPE, text.encode(errors="replace"))
 
 
 def _read(path: Path) -> dict[str, Any]:

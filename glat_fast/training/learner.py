@@ -1,7 +1,7 @@
 """One training step. Nothing here reads a value back, so a GPU is never waited for."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -29,13 +29,18 @@ class Batch(NamedTuple):
     seed: int | None = None  # of its dropout and glances
 
 
-class _Loss(nn.Module):
-    def __init__(self, model: GLAT) -> None:
-        super().__init__()
-        self.model = model
+Loss = Callable[[GLAT, Tensor, Tensor, Objective], Sums]  # of a batch's sources and targets
 
-    def forward(self, source: Tensor, target: Tensor, objective: Objective) -> Sums:
-        return self.model.sums(source, target, objective)
+
+def own_loss(model: GLAT, source: Tensor, target: Tensor, objective: Objective) -> Sums:
+    """That of the model's architecture."""
+    return model.sums(source, target, objective)
+
+
+class _Loss(nn.Module):
+    def __init__(self, model: GLAT, loss: Loss) -> None:
+        super().__init__()
+        self.model, self.forward = model, partial(loss, model)
 
 
 class Learner:
@@ -52,6 +57,7 @@ class Learner:
         dtype: torch.dtype,
         tuning: Tuning | None = None,
         *,
+        loss: Loss = own_loss,
         weight_decay: float = WEIGHT_DECAY,
         clip_norm: float | None = None,
         optimizer: str = "adam",
@@ -63,7 +69,8 @@ class Learner:
         trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
         self._weights = {name: weight.detach() for name, weight in trained.items()}
         self.model = model.to(dtype).train()
-        self._loss: nn.Module = _Loss(model)
+        self._sums = _Loss(model, loss)
+        self._loss: nn.Module = self._sums
         if ranks.count > 1:  # with no `device_ids`, so that it leaves the ids on the CPU
             self._loss = DistributedDataParallel(self._loss)
         self._working, self._masters = list(trained.values()), list(self._weights.values())
@@ -128,14 +135,30 @@ class Learner:
         return torch.where(good, torch.stack(means), 0)
 
     @torch.no_grad()
-    def score(self, batch: Batch, objective: Objective) -> Tensor:
-        """The batch's `Sums`, without dropout."""
-        if batch.seed is not None:
-            _seed(self._ranks.device, batch.seed)
+    def score(self, batches: Sequence[Batch], objective: Objective) -> tuple[float, float | None]:
+        """Without dropout: the loss for a token, and any share of positions revealed."""
+        sums = []
         try:
-            return torch.stack(self.model.eval().sums(batch.source, batch.target, objective))
+            self.model.eval()
+            for source, target, seed in batches:
+                _seed(self._ranks.device, seed or 0)
+                sums.append(torch.stack(self._sums(source, target, objective)).double())
         finally:
             self.model.train()
+        loss, scored, positions, _, revealed = torch.stack(sums).sum(0).tolist()
+        return loss / max(scored, 1), revealed / positions if positions else None
+
+    @contextmanager
+    def holding(self, weights: dict[str, Tensor]) -> Iterator[None]:
+        """Meanwhile the model has these weights, to be scored."""
+        own = [working.data for working in self._working]
+        try:
+            for name, working in zip(self._weights, self._working, strict=True):
+                working.data = weights[name].to(working)
+            yield
+        finally:
+            for working, data in zip(self._working, own, strict=True):
+                working.data = data
 
     def _backward(self, batch: Batch, objective: Objective, scale: Tensor, last: bool) -> Tensor:
         """Adds to the gradients, which the ranks share after the `last` batch."""

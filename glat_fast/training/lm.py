@@ -21,6 +21,7 @@ from glat_fast.hardware import resolve_device
 from glat_fast.inference.codec import FlatCodec
 from glat_fast.inference.translator import Translator
 from glat_fast.store import folder, ngrams
+from glat_fast.store.owner import Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.alphabet import Alphabet
 from glat_fast.text.reading import open_lines
@@ -49,16 +50,25 @@ def add(
     **options: int,
 ) -> None:
     """To a folder, from `texts` with the `options` of `estimated`, or else from `arpa`."""
-    where, parts = resolve_device(device), folder.read(model, with_teacher=False)
-    if "lm" not in parts.config.architecture.search_options:
-        arch = parts.config.arch
-        raise UserError(f"a language model is for a CTC or DAG model, and this one is {arch}")
-    assert parts.tokenizer is not None
-    if arpa is None:
-        made = estimated(parts, _lines(texts, encoding), **options)
-    else:
-        made = _untuned(parts, ops.NGramLM.from_arpa(arpa, parts.tokenizer.vocabulary))
-    folder.save_fusion(model, made := tuned(parts, made, valid, where))
+    where = resolve_device(device)
+    folder.read_config(model)
+    for path, name in itertools.product(
+        [arpa] if arpa else texts, (folder.WORDS, folder.LANGUAGE_MODEL)
+    ):
+        if (model / name).exists() and path.samefile(model / name):
+            raise UserError(f"{path} would be overwritten: copy it out of the model's folder")
+    with Owner(model).locked() as owner:
+        parts = folder.read(model, with_teacher=False)
+        if "lm" not in parts.config.architecture.search_options:
+            arch = parts.config.arch
+            raise UserError(f"a language model is for a CTC or DAG model, and this one is {arch}")
+        assert parts.tokenizer is not None
+        if arpa is None:
+            made = estimated(parts, _lines(texts, encoding), **options)
+        else:
+            made = _untuned(parts, ops.NGramLM.from_arpa(arpa, parts.tokenizer.vocabulary))
+        owner.check_replaceable(folder.LANGUAGE_MODEL, *[folder.WORDS] * bool(made.words))
+        owner.save_fusion(made := tuned(parts, made, valid, where))
     use = "by default" if made.beam > 1 else "with --beam"
     log.info("%s has a language model, which its one pass uses %s", model, use)
 

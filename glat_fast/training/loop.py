@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import signal
 import threading
 import time
@@ -10,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Real
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,17 +22,18 @@ from glat_fast.errors import UserError
 from glat_fast.glat import GLAT
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.progress import progress
+from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.store.tensors import is_finite
 from glat_fast.training import shortlist
-from glat_fast.training.checkpoint import CHECKPOINT, UNSTARTED, WEIGHT, WORK, Checkpoint
+from glat_fast.training.best_model import BestModel
+from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, Checkpoint
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.flags import write_recipe
 from glat_fast.training.freezing import Tuning
-from glat_fast.training.learner import Batch, Learner
+from glat_fast.training.learner import Batch, Learner, Loss
 from glat_fast.training.metrics import Diverged, Metrics, Report, Watch
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.run import Valid
-from glat_fast.training.validation import BestModel, HeldOut
+from glat_fast.training.validation import Measure, batched
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,10 @@ REPORT_STEPS, LEAST_REPORT_STEPS = 100, 10  # a short run reports more often
 VALIDATIONS, MAX_STEPS_UNVALIDATED = 10, 2000
 MAX_SECONDS_UNSAVED = 600
 SAMPLED_PIECES = 512  # join a softmax over the common ones, so that rare ones get pushed down
+# Before a save, the loss is measured on a fixed sample of the training text. These are the most
+# by which it may exceed the least so far, as a share of that and as an amount.
+SAMPLE_PAIRS = 64
+MARGIN_OF_A_MODEL, MARGIN_OF_A_CHECKPOINT = (0.1, 0.05), (0.25, 0.3)
 
 
 class Event(NamedTuple):
@@ -56,6 +61,7 @@ class Event(NamedTuple):
     stop: Callable[[], None]  # saves the run and returns from it, so that it can be resumed
     valid_bleu: float | None = None
     valid_loss: float | None = None
+    valid_chrf: float | None = None
 
 
 class Callback:
@@ -74,17 +80,20 @@ class Trainer:
     def __init__(
         self,
         state: Checkpoint,
-        valid: Valid | None,
-        out: Path,
+        owner: Owner,
         ranks: Ranks,
         dtype: torch.dtype,
+        *,
+        data: Corpus,
+        loss: Loss,
+        measure: Measure | None,
+        tuning: Callable[[GLAT], Tuning] | None = None,
         schedule: Callable[[int, int], float] | None = None,
     ) -> None:
-        """`schedule` gives the glance ratio, in place of the run's."""
+        """`tuning` and `schedule` give the rates and the glance ratio, in place of the run's."""
         self._schedule, self._stopping, self.interrupted = schedule, False, False
-        self.state, self._out, self._ranks = state, out, ranks
-        if not (out / WORK).is_dir():
-            raise UserError(f"rank {ranks.index} cannot see {out}: every machine must share --out")
+        self.state, self._owner, self._ranks = state, owner, ranks
+        self._corpus, self._measure = data, measure
         if state.position.step and (before := state.position.ranks) != ranks.count:
             log.warning(
                 "the run had %d ranks and now has %d; --accumulate can keep a step's size",
@@ -92,7 +101,6 @@ class Trainer:
                 ranks.count,
             )
         state.position.ranks = ranks.count
-        self._corpus = Corpus(out / WORK, state.config)
         torch.manual_seed(state.run.seed)
         model, run, weights = GLAT(state.config), state.run, state.weights()
         model.load_state_dict(weights, strict=False)
@@ -104,13 +112,18 @@ class Trainer:
         self._common = None
         if 0 < run.softmax_pieces < state.config.vocab_size:
             self._common = shortlist.commonest(self._corpus, run.softmax_pieces)
-        tuning = Tuning.of(model, run.thaw, run.relative_rates)
+        rates = tuning(model) if tuning else Tuning.of(model, run.thaw, run.relative_rates)
         limits = {"weight_decay": run.weight_decay, "clip_norm": run.clip_norm}
-        self.learner = Learner(model, ranks, dtype, tuning, optimizer=run.optimizer, **limits)
+        self.learner = Learner(
+            model, ranks, dtype, rates, loss=loss, optimizer=run.optimizer, **limits
+        )
         if state.tensors:
             self.learner.restore(state.tensors)
-        self._best = BestModel(state, self.learner, valid, out)
-        self._held_out = HeldOut(state, valid) if valid and ranks.index == 0 else None
+        # Losses are compared under one objective: the last step's, with nothing revealed.
+        self._steady = self._objective(0, 1, 0.0 if model.architecture.glances else None, seed=0)
+        self._sample = batched([*data.sample(SAMPLE_PAIRS)], state)
+        judge = partial(measure, self.learner, self._steady) if measure else None
+        self._best = BestModel(state, self.learner, judge, owner)
         self._metrics: Metrics | None = None
         self._watch, self._lr = Watch(state), 0.0
 
@@ -123,8 +136,8 @@ class Trainer:
                 task = bar.add_task("training", total=1)
                 return self._loop(lambda done: bar.update(task, completed=done))
         except Diverged as error:
-            advice = f"{self._out} keeps what was last saved; try a lower --lr"
-            raise UserError(f"{error}. {advice}") from None
+            kept = f"{self._owner.path} keeps its last sound model and checkpoint"
+            raise UserError(f"{error}. {kept}; try a lower --lr") from None
         finally:
             if self._metrics is not None:
                 self._metrics.close()
@@ -179,7 +192,8 @@ class Trainer:
         ]
         self._lr = run.learning_rate(at.step, done)
         ratio = self._glance_ratio(done)
-        result = self.learner.step(batches, self._objective(done, ratio, int(seeds[0])), self._lr)
+        objective = self._objective(at.step, done, ratio, int(seeds[0]))
+        result = self.learner.step(batches, objective, self._lr)
         self._watch.add(result, sum(self._corpus.target_tokens(pairs) for *_, pairs in drawn))
         at.step, (at.epoch, at.batch, _) = at.step + 1, drawn[-1]
         stop = partial(setattr, self, "_stopping", True)
@@ -202,7 +216,7 @@ class Trainer:
             if hasattr(callback, hook):
                 getattr(callback, hook)(event)
 
-    def _objective(self, done: float, ratio: float | None, seed: int) -> Objective:
+    def _objective(self, step: int, done: float, ratio: float | None, seed: int) -> Objective:
         run, pieces = self.state.run, None
         if self._common is not None:
             rng = np.random.default_rng(seed)
@@ -218,6 +232,8 @@ class Trainer:
             bigram=run.loss != "ctc" and done >= run.bigram_from,
             ngram=run.loss == "ngram",
             softmax_pieces=pieces,
+            step=step,
+            fraction_done=done,
         )
 
     def _validation_due(self, done: float) -> bool:
@@ -239,7 +255,8 @@ class Trainer:
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error) and self._ranks.index == 0 and self.state.position.step:
                 traceback.clear_frames(error.__traceback__)  # they hold the step's tensors
-                self._save_checkpoint()
+                if self._within(MARGIN_OF_A_CHECKPOINT, self._sample_loss()):
+                    self._save()
             raise
 
     @contextmanager
@@ -264,44 +281,71 @@ class Trainer:
 
     def _begin(self) -> None:
         """From here on the folder is a model, and can be resumed."""
-        if not (self._out / CHECKPOINT).exists():
-            self._save_checkpoint()
-        (self._out / UNSTARTED).unlink(missing_ok=True)
-        self._best.mend()
-        write_recipe(self.state, self._out)
-        tensorboard = bool(self.state.run.tensorboard)
-        self._metrics = Metrics(self._out, self.state.position.step, tensorboard)
+        at, out = self.state.position, self._owner.path
+        if at.least_loss == math.inf:
+            self._sample_loss()
+        if not (out / CHECKPOINT).exists():
+            self._save()
+        (out / UNSTARTED).unlink(missing_ok=True)
+        rescored = self._best.take_over(self._measure.fingerprint if self._measure else "")
+        if rescored and (self._done() == 1 or not at.step):
+            self._save()
+        self._metrics = Metrics(self._owner, at.step, bool(self.state.run.tensorboard))
 
     def _record(
         self, event: Event, report: Report, validating: bool, saving: bool
     ) -> tuple[bool, bool]:
         """Returns whether the run ends here, and whether it is saved and asked to stop."""
         assert self._metrics is not None
-        at, done = self.state.position, self._done()
+        at, done, measure = self.state.position, self._done(), self._measure
         weights = _finite(self.learner.weights()) if saving else {}
-        if validating and self._held_out is not None:
-            objective = self._objective(done, event.glance_ratio, seed=0)
-            loss, revealed = self._held_out.measure(self.learner, objective)
-            bleu = self._best.validate(weights)
-            report = report._replace(valid_bleu=bleu, valid_loss=loss, valid_revealed=revealed)
-            self._tell("on_validation", event._replace(valid_bleu=bleu, valid_loss=loss))
+        loss = self._sample_loss() if saving else math.nan
+        if validating and measure is not None:
+            scores = self._best.validate(weights)._asdict()
+            valid = {f"valid_{k}": x for k, x in scores.items() if math.isfinite(x)}
+            report = report._replace(**valid)
+            if event.glance_ratio is not None and measure.batches:
+                objective = self._objective(at.step, done, event.glance_ratio, seed=0)
+                _, revealed = self.learner.score(measure.batches, objective)
+                report = report._replace(valid_revealed=revealed)
+            self._tell("on_validation", event._replace(**valid))
         ended = done == 1 or self.state.out_of_patience()
         log.info("%s%s", report, "" if ended else f"  {self._watch.left()} left")
-        if ended:
-            self._best.average()
-        if saving and at.best_bleu < 0:  # with nothing to choose by, the latest
-            self._best.write(weights)
-        if ended and self._held_out and self._held_out.usable():
-            self._best.retune()
+        rise = f"the loss on a sample of the text grew from {at.least_loss:.3g} to {loss:.3g}"
+        if sound := self._within(MARGIN_OF_A_CHECKPOINT, loss):
+            if at.scores is None and self._within(MARGIN_OF_A_MODEL, loss):  # the latest, then
+                self._best.write(weights, [at.step], None)
+            elif at.scores is None:
+                log.warning("%s, so the folder keeps %s", rise, self._best)
+            if ended:
+                self._best.conclude(measure.valid if measure and measure.batches else None)
         self._metrics.append(report)
-        if saving:
-            self._save_checkpoint()
+        if sound:
+            self._save()
             self._best.prune()
-        return ended, saving and self._stopping
+        elif saving and (ended or self._stopping or self.interrupted):
+            raise Diverged(f"training diverged: {rise}")
+        elif saving:
+            log.warning("%s, so step %d is not saved", rise, at.step)
+        return ended, sound and self._stopping
 
-    def _save_checkpoint(self) -> None:
+    def _sample_loss(self) -> float:
+        at, (loss, _) = self.state.position, self.learner.score(self._sample, self._steady)
+        at.least_loss = min(at.least_loss, loss)
+        return loss
+
+    def _within(self, margin: tuple[float, float], loss: float) -> bool:
+        least = self.state.position.least_loss
+        return loss <= least + margin[0] * abs(least) + margin[1]
+
+    def _save(self) -> None:
+        """The checkpoint, and the files that go with it."""
         self.state.tensors = _finite(self.learner.state()) | self._lists
-        self.state.save(self._out)
+        if self._measure is not None:
+            self._owner.write(VALID, self._measure.stored)
+            self.state.position.valid = self._measure.fingerprint
+        self.state.save(self._owner)
+        write_recipe(self.state, self._owner)
 
 
 def _finite(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -4,14 +4,14 @@ import csv
 import math
 from datetime import timedelta
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from glat_fast.atomic import write_atomically
+from glat_fast.atomic import naming
 from glat_fast.errors import UserError
+from glat_fast.store.owner import Owner
 from glat_fast.training.checkpoint import Checkpoint
 
 METRICS, EVENTS = "metrics.csv", "tensorboard"
@@ -34,6 +34,7 @@ class Report(NamedTuple):
     valid_loss: float | None = None
     valid_revealed: float | None = None
     tokens_per_second: int | None = None  # of the targets
+    valid_chrf: float | None = None
 
     def __str__(self) -> str:
         shown = [
@@ -52,6 +53,7 @@ _SHOWN = {
     "first_pass_accuracy": "first-pass accuracy {:.1%}",
     "revealed": "revealed {:.1%}",
     "valid_bleu": "valid BLEU {:.2f}",
+    "valid_chrf": "valid chrF {:.2f}",
     "valid_loss": "valid loss {:.3f}",
     "valid_revealed": "valid revealed {:.1%}",
     "tokens_per_second": "{:,} tokens/s",
@@ -64,23 +66,23 @@ def check_tensorboard() -> None:
 
 
 class Metrics:
-    def __init__(self, folder: Path, step: int, tensorboard: bool) -> None:
+    def __init__(self, owner: Owner, step: int, tensorboard: bool) -> None:
         """Drops the reports after `step`, which a resumed run will write again."""
-        self._path, self._events = folder / METRICS, None
+        self._path, self._events = owner.path / METRICS, None
         lines = [",".join(Report._fields).encode() + b"\n"]
         for line in self._path.read_bytes().splitlines(True) if self._path.exists() else ():
             first = line.partition(b",")[0]
             if line.endswith(b"\n") and first.isdigit() and int(first) <= step:
                 newer_columns = len(Report._fields) - 1 - line.count(b",")
                 lines.append(line.rstrip() + b"," * newer_columns + b"\n")
-        write_atomically(self._path, b"".join(lines))
+        owner.write(METRICS, b"".join(lines))
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            self._events = SummaryWriter(str(folder / EVENTS), purge_step=step + 1)
+            self._events = SummaryWriter(str(owner.path / EVENTS), purge_step=step + 1)
 
     def append(self, report: Report) -> None:
-        with self._path.open("a", newline="") as file:
+        with naming(self._path), self._path.open("a", newline="") as file:
             cells = (f"{value:.6g}" if isinstance(value, float) else value for value in report)
             csv.writer(file, lineterminator="\n").writerow(cells)
         if self._events is not None:

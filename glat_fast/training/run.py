@@ -75,7 +75,7 @@ class Run:
     weight: list[float] | None = _real(
         "For each --src, how often an epoch has its pairs. [default: 1]", _ABOVE_0, 1000, None, True
     )
-    valid_src: str | None = _text("Held-out text, whose BLEU picks the model to keep.", "FILE")
+    valid_src: str | None = _text("Held-out text, whose score picks the model to keep.", "FILE")
     valid_tgt: str | None = _text("Its translations, unless it has them after a tab.", "FILE")
     encoding: str | None = _text("Of the text that is read. [default: utf-8]", "NAME")
 
@@ -108,7 +108,8 @@ class Run:
     minutes: float | None = _real("Train for this long instead.", _ABOVE_0, _HUGE)
     seed: int = _count("[default: 1]", 0, 2**63 - 1, MISSING)
     validate_every: int | None = _count("Steps. [default: a tenth of the run, at most 2,000]")
-    patience: int | None = _count("Stop after N validations in a row with no better BLEU.")
+    patience: int | None = _count("Stop after N validations in a row with no better score.")
+    measure: str = _text("The valid score that counts. [default: bleu]", "bleu|chrf|loss", "bleu")
 
     loss: str = _text(
         "For a CTC model. [default: bigram for a converted one, and else ctc]",
@@ -172,7 +173,8 @@ class Run:
     threads: int | None = _count("CPU threads. [default: one for each core]", most=1024)
     tensorboard: bool | None = _switch("Also write event files, under DIR/tensorboard.", None)
 
-    # These follow from the model that the run starts from.
+    # These follow from the command, and the model that the run starts from.
+    command: str = "train"  # whose loss it has; convert's is train's
     relative_rates: bool = False
     compact: bool = False  # the folder gets int8 weights
 

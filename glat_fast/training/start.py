@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,28 +12,19 @@ import torch
 
 from glat_fast import archs
 from glat_fast.archs.config import PRESETS
-from glat_fast.atomic import lock, write_atomically
 from glat_fast.errors import UserError
-from glat_fast.store import folder, loading
+from glat_fast.store import loading
+from glat_fast.store.owner import Owner
 from glat_fast.store.stored_model import StoredModel
-from glat_fast.text.parallel import Pair
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training import defaults, student, tokenised
-from glat_fast.training.checkpoint import (
-    CHECKPOINT,
-    UNSTARTED,
-    VALID,
-    WEIGHT,
-    WORK,
-    Checkpoint,
-    Position,
-)
+from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, WORK, Checkpoint, Position
 from glat_fast.training.flags import RECIPE, located
 from glat_fast.training.metrics import METRICS
 from glat_fast.training.run import NETWORK, Valid, flag, texts, valid_text
-from glat_fast.training.tokenised import Text, set_aside
+from glat_fast.training.tokenised import Rows, Text, set_aside
 
-log = logging.getLogger(__name__)
+_OF_THE_LOSS = "loss", "label_smoothing", "softmax_pieces"
 
 
 class Start(NamedTuple):
@@ -68,38 +58,31 @@ def _reshaped(model: StoredModel, flags: dict[str, Any]) -> StoredModel:
 
 
 def begin(
-    out: Path,
+    owner: Owner,
     resume: bool,
     flags: dict[str, Any],
-    pairs: Sequence[Iterable[Pair]],
+    pairs: Sequence[Rows],
     valid: Valid | None,
     first_model: Callable[[Text], StoredModel] | None = None,
 ) -> Start:
-    """The run, with its text tokenised under `out`. A resumed one needs no text."""
-    flags = located(flags, Path.cwd())
+    """The run, with its text tokenised in its folder. A resumed one needs no text."""
+    out, flags = owner.path, located(flags, Path.cwd())
     if resume:
-        state = _resumed(out, flags)
+        state = resumed(out, flags)
         valid = valid or _kept_valid(state, out)
         if state.run.patience and not valid:
             raise UserError("--patience needs --valid-src")
-        _resume_text(state, out / WORK, pairs)
+        _resume_text(state, owner, pairs)
     else:
-        check_free(out)
+        check_free(owner)
         with set_aside(*pairs) as text:
             state = _from(first_model(text), flags) if first_model else _new(flags, text)
             with tokenised.made(text, state.tokenizer, state.config) as ids:
-                (out / WORK).mkdir(parents=True, exist_ok=True)
-                (out / UNSTARTED).touch()
-                state.position.corpus, state.position.parts = ids.store(out / WORK)
+                owner.write(UNSTARTED, b"")
+                state.position.corpus, state.position.parts = ids.store(owner)
     at = state.position
     if state.run.weight and len(state.run.weight) != (count := len(at.parts) or 1):
         raise UserError(f"the run has {count} --src: give a --weight for each")
-    if valid:
-        write_atomically(out / VALID, json.dumps(valid).encode())
-        if at.valid != (fingerprint := _fingerprint(valid)):
-            if at.valid:
-                log.warning("the valid text has changed, so the best model is chosen afresh")
-            at.valid, at.best_bleu, at.best, at.stale = fingerprint, -1, [], 0
     return Start(state, valid)
 
 
@@ -134,8 +117,11 @@ def _from(model: StoredModel, flags: dict[str, Any]) -> Checkpoint:
     return Checkpoint(run, config, model.tokenizer, Position(), tensors, model.fusion, partner)
 
 
-def _resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
+def resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
+    """It writes nothing."""
     state, path = Checkpoint.load(out), flags.get("tokenizer")
+    if state.run.command != flags.get("command", "train"):
+        raise UserError(f"{out} holds a run of `{state.run.command}`: resume it with that command")
     if path is not None and Path(path).read_bytes() != state.tokenizer.proto:
         raise UserError(f"cannot resume with --tokenizer {path}: the run has another")
     # A larger size is what the same command asks for, when the text had fewer pieces.
@@ -144,28 +130,20 @@ def _resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
     for name, value in defaults.shape_of(flags).items():
         if value != (old := getattr(state.config, name)):
             raise UserError(f"cannot resume with {flag(name)} {value}: the run has {old}")
-    state.run, altered = defaults.resumed(state.run, flags)
-    if altered and (at := state.position).step:
+    before, at = state.run, state.position
+    state.run, altered = defaults.resumed(before, flags)
+    if altered and at.step:
         at.changed_at = sorted({*at.changed_at, at.step})
+    if any(getattr(before, name) != getattr(state.run, name) for name in _OF_THE_LOSS):
+        at.least_loss, at.rescore = math.inf, True
+    at.rescore |= before.measure != state.run.measure
     state.config = replace(state.config, dropout=state.run.dropout)
-    state.partner = _partner(state, out)
     return state
 
 
-def _partner(state: Checkpoint, out: Path) -> StoredModel | None:
-    """The folder's. If that is damaged, a drafter may still be found where the run began."""
-    with suppress(UserError):
-        return state.own_and_partner(folder.read(out))[1]
-    if state.config.causal and (origin := state.run.init) is not None:
-        with suppress(UserError):
-            if (path := loading.own_folder(origin)) is not None:
-                return state.own_and_partner(folder.read(path).with_prefix(state.run.prefix))[1]
-    return None
-
-
-def _resume_text(state: Checkpoint, work: Path, pairs: Sequence[Iterable[Pair]]) -> None:
+def _resume_text(state: Checkpoint, owner: Owner, pairs: Sequence[Rows]) -> None:
     """Text that is given must be the run's. Without any, it is read only to mend the ids."""
-    at = state.position
+    at, work = state.position, owner.path / WORK
     damaged = tokenised.damaged(work, at.corpus)
     if not pairs and damaged:
         if not state.run.can_read_again("src", "tgt"):
@@ -180,7 +158,7 @@ def _resume_text(state: Checkpoint, work: Path, pairs: Sequence[Iterable[Pair]])
                     raise UserError(
                         "cannot resume: --src and --tgt are not the text that the run began with"
                     )
-                _, at.parts = ids.store(work)
+                _, at.parts = ids.store(owner)
 
 
 def _kept_valid(state: Checkpoint, out: Path) -> Valid | None:
@@ -191,43 +169,15 @@ def _kept_valid(state: Checkpoint, out: Path) -> Valid | None:
         sources, targets = json.loads(data)
         return sources, targets
     readable = state.run.can_read_again("valid_src", "valid_tgt")
-    if readable and _fingerprint(valid := valid_text(state.run.flags())) == wanted:
+    if readable and (valid := valid_text(state.run.flags())):
         return valid
     raise UserError(
-        f"this run keeps its best model by BLEU, and {path} is missing or damaged: "
+        f"this run keeps its best model by valid text, and {path} is missing or damaged: "
         "give --valid-src and --valid-tgt"
     )
 
 
-def _fingerprint(valid: Valid | None) -> str:
-    return hashlib.sha256(json.dumps(valid).encode()).hexdigest()
-
-
-@contextmanager
-def locked(out: Path) -> Iterator[None]:
-    """One job at a time. A refused run leaves no folder."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"--out {out} is a file, not a folder")
-    made = [path for path in (out, *out.parents) if not path.exists()]
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / ".lock").open("ab") as file:
-        lock(file, f"another job is training in {out}")
-        try:
-            yield
-        finally:
-            (out / ".lock").unlink(missing_ok=True)
-            with suppress(OSError):
-                for path in made:
-                    path.rmdir()
-
-
-def check_free(out: Path) -> None:
-    """`out` must be able to take a new run."""
-    names = [CHECKPOINT, METRICS, RECIPE, *folder.FILES, *folder.EXTRA_FILES]
-    names += [str(path.relative_to(out)) for path in sorted(out.glob(f"{WORK}/step-*"))]
-    if not (out / UNSTARTED).exists():
-        names += [VALID, *(f"{WORK}/{name}" for name in tokenised.FILES)]
-    for name in names:
-        if (out / name).exists():
-            advice = "add --resume, or choose" if name == CHECKPOINT else "choose"
-            raise UserError(f"{out} already holds {name}: {advice} another --out")
+def check_free(owner: Owner) -> None:
+    """What a run left before its first checkpoint is no loss."""
+    work = [] if (owner.path / UNSTARTED).exists() else [*tokenised.FILES, "valid.json", "text-*"]
+    owner.check_free([METRICS, RECIPE, *(f"{WORK}/{name}" for name in ("step-*", *work))])

@@ -10,17 +10,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, NamedTuple
 
 import torch
 
 from glat_fast.archs.config import GLATConfig
-from glat_fast.atomic import atomically, write_atomically
+from glat_fast.atomic import atomically, naming
 from glat_fast.errors import UserError
-from glat_fast.text.parallel import Pair
+from glat_fast.store.owner import Owner
 from glat_fast.text.reading import LineDigest
 from glat_fast.text.tokenizer import Tokenizer
+from glat_fast.training.checkpoint import WORK
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,17 @@ FILES = IDS, ENDS, _SUMMARY
 _EMPTY, _TOO_LONG, _INFEASIBLE = _FAULTS = "empty", "too long", "infeasible for CTC"
 _LINES_AT_ONCE = 20_000
 
+Rows = Iterable[tuple[str, ...]]  # each is a source and its target, or each a source alone
+
 
 class Text:
-    def __init__(self, parts: Iterable[Iterable[Pair]], files: list[IO[str]]) -> None:
+    def __init__(self, parts: Iterable[Rows], files: list[IO[str]]) -> None:
         self._files, digests, blank = files, (LineDigest(), LineDigest()), True
         self.sizes: list[int] = []  # the pairs in each part
         for pairs in map(iter, parts):
             while chunk := list(itertools.islice(pairs, _LINES_AT_ONCE)):
-                sides = zip(*chunk, strict=True)
+                self.paired = len(chunk[0]) == 2
+                sides = [*zip(*chunk, strict=True), [""] * len(chunk)][:2]
                 for lines, file, digest in zip(sides, files, digests, strict=True):
                     file.write("\n".join(lines) + "\n")
                     digest.update(lines)
@@ -61,8 +65,9 @@ class Text:
 
 
 @contextmanager
-def set_aside(*parts: Iterable[Pair]) -> Iterator[Text]:
+def set_aside(*parts: Rows) -> Iterator[Text]:
     with (
+        naming(gettempdir()),
         TemporaryFile("w+", encoding="utf-8", newline="\n") as sources,
         TemporaryFile("w+", encoding="utf-8", newline="\n") as targets,
     ):
@@ -83,7 +88,8 @@ class Made(NamedTuple):
     parts: list[int]  # the pairs of each --src
     report: str
 
-    def store(self, folder: Path) -> tuple[str, list[int]]:
+    def store(self, owner: Owner) -> tuple[str, list[int]]:
+        folder = owner.path / WORK
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _SUMMARY).unlink(missing_ok=True)
         for name, file in zip((IDS, ENDS), self.files, strict=True):
@@ -91,7 +97,7 @@ class Made(NamedTuple):
             with atomically(folder / name) as copy:
                 shutil.copyfileobj(file, copy)
         summary = {"key": self.key, "report": self.report}
-        write_atomically(folder / _SUMMARY, json.dumps(summary).encode())
+        owner.write(f"{WORK}/{_SUMMARY}", json.dumps(summary).encode())
         log.info("%s", self.report)
         return self.fingerprint, self.parts
 
@@ -126,13 +132,14 @@ def holds(folder: Path, text: Text, tokenizer: Tokenizer, config: GLATConfig) ->
     return same
 
 
-def fault(source: list[int], target: list[int], config: GLATConfig) -> str | None:
+def fault(source: list[int], target: list[int] | None, config: GLATConfig) -> str | None:
     """Why the model cannot learn from a pair."""
-    if not source or not target:
+    if not source or target == []:
         return _EMPTY
-    if len(source) > config.max_source or len(target) > config.max_target:
+    if len(source) > config.max_source or len(target or ()) > config.max_target:
         return _TOO_LONG
-    return None if config.architecture.can_write(config, source, target) else _INFEASIBLE
+    feasible = target is None or config.architecture.can_write(config, source, target)
+    return None if feasible else _INFEASIBLE
 
 
 def _key(text: Text, tokenizer: Tokenizer, config: GLATConfig) -> str:
@@ -160,7 +167,7 @@ def _tokenise(
     for rows in text.encoded(tokenizer):
         ids, ends = array("i"), array("q")
         for pair in zip(*rows, strict=True):
-            faults[cause := fault(*pair, config)] += 1
+            faults[cause := fault(pair[0], pair[1] if text.paired else None, config)] += 1
             parts[next(owners)] += not cause
             for side in () if cause else pair:
                 ids.extend(side)

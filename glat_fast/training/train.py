@@ -10,12 +10,18 @@ from typing import Any
 
 from glat_fast import hardware
 from glat_fast.errors import UserError
+from glat_fast.glat import GLAT
+from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.training import defaults, metrics, start
-from glat_fast.training.checkpoint import CHECKPOINT, recorded_run
+from glat_fast.training.checkpoint import WORK, recorded_run
+from glat_fast.training.corpus import Corpus
 from glat_fast.training.flags import checked
+from glat_fast.training.freezing import Tuning
+from glat_fast.training.learner import Loss, own_loss
 from glat_fast.training.loop import Callback, Trainer
 from glat_fast.training.ranks import Ranks, joined
 from glat_fast.training.run import FLAGS, PATHS, flag, listed, text_files, texts, valid_text
+from glat_fast.training.validation import Measure
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +65,11 @@ def train(*, callbacks: Iterable[Callback] = (), **keywords: Any) -> Result:
             fits_fp16 = (model.teacher or model).config.form.fits_fp16
             hardware.resolve_precision(here.get("precision"), ranks.device, fits_fp16=fits_fp16)
         first_model = None if model is None else lambda text: model
-        return start.begin(out, resume, flags, texts(here), valid, first_model)
+        return start.begin(owner, resume, flags, texts(here), valid, first_model)
 
-    with in_charge_of(out, here) as ranks:
+    with in_charge_of(out, here) as (owner, ranks):
         hardware.resolve_precision(here.get("precision"), ranks.device)
-        return finish(ranks.prepare(begin), out, ranks, callbacks, keywords.get("glance_ratio"))
+        return finish(ranks.prepare(begin), owner, ranks, callbacks, keywords.get("glance_ratio"))
 
 
 def _check(flags: dict[str, Any], resume: bool) -> None:
@@ -89,17 +95,17 @@ def _check(flags: dict[str, Any], resume: bool) -> None:
 
 
 @contextmanager
-def in_charge_of(out: Path, flags: dict[str, Any]) -> Iterator[Ranks]:
+def in_charge_of(out: Path, flags: dict[str, Any]) -> Iterator[tuple[Owner, Ranks]]:
     """Joins the ranks, and has `out` to itself."""
-    threads = flags.get("threads")
+    owner, threads = Owner(out), flags.get("threads")
     with (
         hardware.cpu_threads(threads),
         joined(flags.get("device"), threads) as ranks,
         ExitStack() as stack,
     ):
-        ranks.first(lambda: stack.enter_context(start.locked(out)))
+        ranks.first(lambda: stack.enter_context(owner.locked()))
         try:
-            yield ranks
+            yield owner, ranks
         except (RuntimeError, MemoryError) as error:
             if not hardware.is_out_of_memory(error):
                 raise
@@ -113,13 +119,27 @@ def in_charge_of(out: Path, flags: dict[str, Any]) -> Iterator[Ranks]:
 
 
 def finish(
-    begun: start.Start, out: Path, ranks: Ranks, callbacks: Iterable[Callback], glance_ratio: Any
+    begun: start.Start,
+    owner: Owner,
+    ranks: Ranks,
+    callbacks: Iterable[Callback] = (),
+    glance_ratio: Any = None,
+    loss: Loss = own_loss,
+    tuning: Callable[[GLAT], Tuning] | None = None,
 ) -> Result:
     (state, valid), run, at = begun, begun.state.run, begun.state.position
-    schedule: Callable[[int, int], float] | None = glance_ratio if callable(glance_ratio) else None
+    if not ((out := owner.path) / WORK).is_dir():
+        raise UserError(f"rank {ranks.index} cannot see {out}: every machine must share --out")
     fits_fp16 = state.config.form.fits_fp16
     precision = hardware.resolve_precision(run.precision, ranks.device, fits_fp16=fits_fp16)
-    trainer = Trainer(state, valid, out, ranks, hardware.PRECISIONS[precision], schedule)
+    trainer = Trainer(
+        *(state, owner, ranks, hardware.PRECISIONS[precision]),
+        data=Corpus(out / WORK, state.config),
+        loss=loss,
+        measure=Measure(state, valid) if valid and ranks.index == 0 else None,
+        tuning=tuning,
+        schedule=glance_ratio if callable(glance_ratio) else None,
+    )
     where = ranks.device if ranks.count == 1 else f"{ranks.count} {ranks.device.type} ranks"
     log.info("%s, %s, on %s in %s, from step %d", run.arch, run.preset, where, precision, at.step)
     finished = trainer.train(list(callbacks))
@@ -128,6 +148,8 @@ def finish(
         if trainer.interrupted:
             raise KeyboardInterrupt
     elif state.out_of_patience():
-        log.info("stopped early: %d validations in a row brought no better BLEU", at.stale)
-    log.info("%s holds %s", out, at.kept())
-    return Result(out, at.step, None if at.best_bleu < 0 else at.best_bleu, finished)
+        log.info("stopped early: %d validations in a row brought no better score", at.stale)
+    if finished and run.init and at.step and at.best_step == 0 and not at.averaged:
+        log.warning("no step did better than the model that the run began with")
+    log.info("%s holds %s", out, at.kept(run.measure))
+    return Result(out, at.step, at.scores.bleu if at.scores else None, finished)

@@ -19,8 +19,10 @@ from support.stock_student import StockStudent
 from glat_fast import GLAT, hardware
 from glat_fast.archs.objective import Objective
 from glat_fast.store.folder import BUNDLED
+from glat_fast.store.owner import Owner
 from glat_fast.text.parallel import Files
 from glat_fast.training import defaults, shortlist, tokenised
+from glat_fast.training.checkpoint import WORK
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Batch, Learner
@@ -38,8 +40,8 @@ def main(source: Path, target: Path, model: Path = BUNDLED, steps: int = 12) -> 
         set_aside(Files(source, target).pairs("utf-8")) as text,
     ):
         with tokenised.made(text, net.tokenizer, net.config) as ids:
-            ids.store(Path(work))
-        corpus = Corpus(Path(work), net.config)
+            ids.store(Owner(Path(work)))
+        corpus = Corpus(Path(work) / WORK, net.config)
         drawn = itertools.islice(corpus.stream(settings.batch_tokens, 1, 0, 0), steps + 1)
         batches = [corpus.batch(numbers) for *_, numbers in drawn]
         common = shortlist.commonest(corpus, settings.softmax_pieces)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import typer
 
-from glat_fast.store import folder, loading, pairing
+from glat_fast.store import folder, loading, owner, pairing
 
 
 def main(teacher: str, student: Path) -> None:
     alone = folder.read(student, with_teacher=False)
     given = loading.read(teacher)
-    folder.save(student, pairing.paired(alone, (given.teacher or given).rounded()))
+    owner.save(student, pairing.paired(alone, (given.teacher or given).rounded()))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import toy
 
 from glat_fast import cli
 from glat_fast.archs.config import PRESETS
+from glat_fast.training.checkpoint import Scores
+from glat_fast.training.validation import Measure
 
 # Small enough that a step takes milliseconds.
 MICRO = replace(
@@ -51,6 +53,17 @@ def glat(capfd, monkeypatch, tmp_path_factory):
 
     run.refused = refused
     return run
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """`scored(*values)` gives a BLEU, or all three scores, to the next models."""
+
+    def set_scores(*values):
+        scores = (Scores(*x) if isinstance(x, tuple) else Scores(x, 0, 1) for x in values)
+        monkeypatch.setattr(Measure, "__call__", lambda *_: next(scores))
+
+    return set_scores
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 
 from glat_fast.training import corpus, loop, ranks, tokenised
+from glat_fast.training.best_model import BestModel
 from glat_fast.training.checkpoint import Checkpoint
-from glat_fast.training.validation import BestModel
 
 
 def metrics(folder):
@@ -98,15 +98,17 @@ def test_a_run_killed_at_any_write_ends_the_same(glat, data, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("last", [45, 60])
-def test_the_five_best_are_averaged_if_that_scores_higher(glat, data, tmp_path, monkeypatch, last):
-    scores, seen, validate = iter([30, 10, 50, 20, 40, 5, 35, last]), {}, BestModel.validate
+def test_the_five_best_are_averaged_if_that_scores_higher(
+    glat, data, tmp_path, monkeypatch, scored, last
+):
+    scored(30, 10, 50, 20, 40, 5, 35, last)
+    seen, validate = {}, BestModel.validate
 
     def noting(self, weights):
         seen[len(seen) + 1] = {name: weight.clone() for name, weight in weights.items()}
         return validate(self, weights)
 
     monkeypatch.setattr(loop, "REPORT_STEPS", 1)
-    monkeypatch.setattr(BestModel, "_bleu", lambda *_: next(scores))
     monkeypatch.setattr(BestModel, "validate", noting)
     report = glat(*data.train, *data.valid, "--out", tmp_path, "--steps", 7).err
     steps = [1, 3, 4, 5, 7] if last > 50 else [3]

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 import toy
-from sacrebleu.metrics import BLEU
 from safetensors.torch import load_file
 
 from glat_fast import GLAT, Translator
@@ -49,7 +48,8 @@ def spoil_steps(monkeypatch, spoiled):
 
     def spoil(*args):
         result = forward(*args)
-        return result._replace(loss=result.loss * torch.nan) if next(steps) in spoiled else result
+        spoilt = args[0].training and next(steps) in spoiled
+        return result._replace(loss=result.loss * torch.nan) if spoilt else result
 
     monkeypatch.setattr(GLAT, "sums", spoil)
 
@@ -60,7 +60,7 @@ def test_progress_and_the_folder(glat, data, out):
     assert result.out == ""
     names = {"config.json", "model.safetensors", "tokenizer.model", "checkpoint.safetensors"}
     assert {path.name for path in out.iterdir()} == {*names, "metrics.csv", "train.toml", "resume"}
-    assert json.loads((out / "config.json").read_text())["format_version"] == 4
+    assert json.loads((out / "config.json").read_text())["format_version"] == 5
 
 
 def test_an_untrained_model_with_a_given_tokenizer(glat, data, model, out):
@@ -127,9 +127,8 @@ def test_a_failed_save_leaves_the_last_one(glat, data, out, monkeypatch):
     assert before.items() <= contents(out).items()
 
 
-def test_the_best_model_is_kept(glat, data, out, monkeypatch):
-    scores = iter([10, 30, 0, 20, 0])  # each 0 is an average's
-    monkeypatch.setattr(BLEU, "corpus_score", lambda *_: SimpleNamespace(score=next(scores)))
+def test_the_best_model_is_kept(glat, data, out, scored):
+    scored(10, 30, 0, 20, 0)  # each 0 is an average's
     args, seen = (*data.train, *data.valid, "--out", out), []
     for steps, flags in ((2, ()), (4, ("--resume",)), (6, ("--resume",))):
         result = glat(*args, "--steps", steps, *flags)

@@ -11,7 +11,7 @@ import torch
 import toy
 
 from glat_fast import GLAT, Translator
-from glat_fast.training import start
+from glat_fast.store.owner import Owner
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.learner import Learner
 
@@ -77,7 +77,7 @@ def test_a_second_job_is_refused(glat, data, model, tmp_path, monkeypatch):
 
 
 def test_the_lock_is_taken_before_any_file_is_there(glat, data, tmp_path):
-    with start.locked(tmp_path / "a/b"):
+    with Owner(tmp_path / "a/b").locked():
         assert "another job" in glat.refused(*data.train, "--out", tmp_path / "a/b")
     assert not any(tmp_path.iterdir())
 
@@ -167,7 +167,7 @@ def test_a_checkpoint_with_a_hole_is_refused(glat, runs, name):
     whole = {key: tensor.clone() for key, tensor in run.tensors.items()}
     for tensors in (whole | {name: whole[name] * torch.nan}, whole):
         run.tensors = {k: x for k, x in tensors.items() if tensors is not whole or k != name}
-        run.save(runs[1])
+        run.save(Owner(runs[1]))
         assert "checkpoint.safetensors" in glat.refused("train", "--out=stopped", "--resume")
 
 

@@ -19,7 +19,6 @@ from glat_fast.text.parallel import Files
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.run import Run
-from glat_fast.training.validation import BestModel
 
 QUICK = "--steps=3", "--device=cpu", "--precision=fp32"
 
@@ -38,7 +37,7 @@ def tabbed(path, sources, targets):
 
 
 def test_every_setting_has_a_flag(glat):
-    derived = {"relative_rates", "compact"}
+    derived = {"command", "relative_rates", "compact"}
     flags = set(re.findall(r"--([\w-]+)", glat("train", "--help").out))
     assert {field.name.replace("_", "-") for field in fields(Run)} - flags == {
         name.replace("_", "-") for name in derived
@@ -190,9 +189,8 @@ def test_the_valid_loss_is_the_models_and_changes_no_step(glat, data, tmp_path):
     assert float(rows(tmp_path / "with")[-1]["valid_loss"]) == pytest.approx(loss.item(), rel=1e-4)
 
 
-def test_patience_stops_a_run_and_more_goes_on(glat, data, tmp_path, monkeypatch):
-    scores = iter([10, 5, 20, 20, 15, 0, 12, 0])  # each 0 is an average's
-    monkeypatch.setattr(BestModel, "_bleu", lambda *_: next(scores))
+def test_patience_stops_a_run_and_more_goes_on(glat, data, tmp_path, scored):
+    scored(10, 5, 20, 20, 15, 0, 12, 0)  # each 0 is an average's
     flags = "--steps=100", "--validate-every=2", "--patience=2", "--out", tmp_path
     report = glat(*data.train, *data.valid, *flags).err
     assert "stopped early" in report and "step 8, with valid BLEU 20.00" in report

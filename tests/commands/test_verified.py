@@ -16,7 +16,7 @@ from glat_fast import GLAT, Translator
 from glat_fast.inference import windows
 from glat_fast.inference.drafter import Drafter, DraftSizes
 from glat_fast.inference.jobs import output
-from glat_fast.store import folder, loading
+from glat_fast.store import folder, loading, owner
 
 STORED = Path(__file__).parents[1] / "stored"
 ENGLISH, GERMAN = toy.pairs(60, seed=2)
@@ -49,7 +49,7 @@ def at_odds(both, tmp_path):
     parts.weights["embedding"] = table = parts.weights["embedding"].clone()
     table[ids] = table[ids[::-1]]
     (tmp_path / "odd").mkdir()
-    folder.save(tmp_path / "odd", parts)
+    owner.save(tmp_path / "odd", parts)
     return tmp_path / "odd"
 
 

@@ -1,0 +1,199 @@
+"""Chooses the weights that a run's folder holds."""
+
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import safetensors.torch
+from torch.optim.swa_utils import get_swa_multi_avg_fn
+
+from glat_fast.errors import UserError
+from glat_fast.store import folder, loading, ngrams, tensors
+from glat_fast.store.owner import Owner
+from glat_fast.store.salvage import salvage
+from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tensors import Weights
+from glat_fast.training import lm
+from glat_fast.training.checkpoint import WORK, Checkpoint, Scores
+from glat_fast.training.learner import Learner
+from glat_fast.training.run import Valid
+
+log = logging.getLogger(__name__)
+
+AVERAGED = 5
+
+
+class BestModel:
+    """Its methods take the weights that training changes, in fp32."""
+
+    def __init__(
+        self,
+        state: Checkpoint,
+        learner: Learner,
+        judge: Callable[[StoredModel], Scores] | None,
+        owner: Owner,
+    ) -> None:
+        self._state, self._at, self._learner = state, state.position, learner
+        self._judge, self._owner = judge, owner
+
+    def __str__(self) -> str:
+        return self._at.kept(self._state.run.measure)
+
+    def take_over(self, valid: str) -> bool:
+        """Makes the folder a whole model, and scores all that is unscored on the `valid` text.
+
+        Returns whether it scored anything.
+        """
+        at = self._at
+        at.best = [(scores, step) for scores, step in at.best if self._is_whole(step)]
+        found = self._mended()
+        checksum = tensors.checksum(found.weights)
+        if unknown := at.checksum not in (None, checksum):
+            at.best_step, at.averaged = None, []
+        at.checksum, changed = checksum, at.valid not in ("", valid)
+        afresh, at.rescore = at.rescore or changed, False
+        if self._judge is None or not (at.step or self._state.run.init):
+            return False
+        if changed:
+            log.warning("the valid text has changed, so the best models are scored on it")
+            at.stale = 0
+        if not at.step and not at.best and not unknown:
+            log.info("step 0 has %s", self.validate(self._learner.weights()).shown(self._measure))
+        elif afresh or unknown or at.scores is None:
+            at.scores = self._judge(found)
+        else:
+            return False
+        if afresh and at.best:
+            at.best = self._ranked([(self._score(self._mean([n])), n) for _, n in at.best])
+            if at.scores and self._rank(at.best[0][0]) > self._rank(at.scores):
+                self.write(self._mean([at.best[0][1]]), [at.best[0][1]], at.best[0][0])
+        return True
+
+    def validate(self, weights: Weights) -> Scores:
+        at, scores = self._at, self._score(weights)
+        rose = not at.best or self._rank(scores) > self._rank(at.best[0][0])
+        at.stale, at.best = 0 if rose else at.stale + 1, self._ranked([*at.best, (scores, at.step)])
+        if (scores, at.step) in at.best:
+            self._owner.write(_name(at.step), safetensors.torch.save(weights))
+        self._offer(weights, [at.step], scores)
+        return scores
+
+    def conclude(self, valid: Valid | None) -> None:
+        """Tries the mean of the best checkpoints, and fits any language model to what is kept."""
+        state, at, device = self._state, self._at, self._learner.model.embedding.device
+        if self._judge is not None and len(steps := sorted(step for _, step in at.best)) > 1:
+            scores = self._score(mean := self._mean(steps))
+            shown = scores.shown(self._measure)
+            log.info("the average of the %d best checkpoints has %s", len(steps), shown)
+            self._offer(mean, steps, scores)
+        if valid is not None and state.fusion is not None:
+            model = folder.read(self._owner.path, with_teacher=False)
+            state.fusion = lm.tuned(model, state.fusion, valid, device)
+            at.greedy_won = state.fusion.beam == 1 and not at.keeps_lm
+            self._owner.save(self._with_the_rest(model))
+
+    def prune(self) -> None:
+        """Call after a checkpoint is saved: until then, the one before may name other files."""
+        for path in (self._owner.path / WORK).iterdir():
+            match = re.fullmatch(r"step-(\d+)\.safetensors", path.name)
+            if match and int(match[1]) not in (step for _, step in self._at.best):
+                path.unlink()
+
+    def write(self, weights: Weights, steps: list[int], scores: Scores | None) -> None:
+        at, model = self._at, self._stored(weights)
+        self._owner.save(self._with_the_rest(model))
+        at.scores, at.checksum = scores, tensors.checksum(model.weights)
+        at.best_step, at.averaged = steps[-1], steps if len(steps) > 1 else []
+
+    def _offer(self, weights: Weights, steps: list[int], scores: Scores) -> None:
+        if self._at.scores is None or self._rank(scores) >= self._rank(self._at.scores):
+            self.write(weights, steps, scores)
+
+    def _mended(self) -> StoredModel:
+        """The folder's model. Of a damaged folder, all that is intact stays."""
+        state, at, out = self._state, self._at, self._owner.path
+        latest = self._stored(self._learner.weights())
+        found, cause = salvage(out, latest, state.fusion)
+        if found.fusion is not None:  # it may be from `lm`, or from the end of `convert`
+            before = state.fusion and tensors.checksum(ngrams.stored(state.fusion.lm))
+            at.keeps_lm |= before != tensors.checksum(ngrams.stored(found.fusion.lm))
+            state.fusion, at.greedy_won = found.fusion, False
+        lacks_partner = found.partner is None and state.partner is not None
+        state.partner = found.partner or state.partner
+        if cause and state.partner is None and state.config.causal and state.run.init:
+            with suppress(UserError):  # the drafter may still be where the run began
+                both = loading.read(state.run.init, state.run.prefix)
+                state.partner = both.teacher and replace(both, teacher=None)
+        if (model := found.model) is None:
+            steps = at.averaged or [at.best_step or 0]
+            if not {*steps} <= {step for _, step in at.best}:
+                at.scores, at.best_step = at.best[0] if at.best else (None, at.step)
+                at.averaged, steps = [], [at.best_step]
+            model, at.checksum = self._stored(self._mean(steps)) if at.best else latest, None
+        elif _shapes(model.weights) != _shapes(latest.weights):
+            raise UserError(f"cannot resume: {out} holds another network than its checkpoint")
+        if cause or lacks_partner:
+            self._owner.mend(self._with_the_rest(model))
+        if cause and at.step:
+            log.warning("%s. The folder is mended, as %s", cause, self)
+        trains_teacher = state.partner is not None and state.config.causal
+        self._owner.check_replaceable(folder.TEACHER_WEIGHTS if trains_teacher else folder.WEIGHTS)
+        return model
+
+    def _with_the_rest(self, model: StoredModel) -> StoredModel:
+        """With any language model, and its teacher or its drafter."""
+        state = self._state
+        kept = None if self._at.greedy_won else state.fusion
+        model = replace(model, fusion=kept, frozen=frozenset(self._learner.frozen))
+        if state.partner is not None and state.config.causal:
+            return replace(state.partner, teacher=model)
+        return replace(model, teacher=state.partner)
+
+    def _is_whole(self, step: int) -> bool:
+        try:
+            path = self._owner.path / _name(step)
+            if _shapes(tensors.read(path)) != _shapes(self._learner.weights()):
+                raise UserError(f"{path} holds other weights")
+        except UserError as error:
+            log.warning("%s. That step is left out of the average", error)
+            return False
+        return True
+
+    def _mean(self, steps: list[int]) -> Weights:
+        files = (tensors.read(self._owner.path / _name(step)) for step in steps)
+        mean = {name: x.clone() for name, x in next(files).items()}
+        for count, new in enumerate(files, 1):
+            get_swa_multi_avg_fn()([*mean.values()], [new[name] for name in mean], count)
+        return mean
+
+    def _stored(self, weights: Weights) -> StoredModel:
+        """With the weights that it will have on the disk."""
+        state, lists = self._state, self._learner.model.vocabulary.state_dict(prefix="vocabulary.")
+        ids = {name: x.cpu() for name, x in lists.items() if not x.is_floating_point()}
+        frozen = self._learner.frozen
+        model = StoredModel(state.config, frozen | weights | ids, state.tokenizer)
+        return replace(model.rounded() if state.run.compact else model, frozen=frozenset(frozen))
+
+    def _score(self, weights: Weights) -> Scores:
+        assert self._judge is not None
+        return self._judge(self._stored(weights))
+
+    @property
+    def _measure(self) -> str:
+        return self._state.run.measure
+
+    def _rank(self, scores: Scores) -> tuple[float, float]:
+        return scores.rank(self._measure)
+
+    def _ranked(self, best: list[tuple[Scores, int]]) -> list[tuple[Scores, int]]:
+        return sorted(best, key=lambda x: (self._rank(x[0]), x[1]), reverse=True)[:AVERAGED]
+
+
+def _name(step: int) -> str:
+    return f"{WORK}/step-{step}.safetensors"
+
+
+def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(x.shape) for name, x in weights.items()}
