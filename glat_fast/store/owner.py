@@ -116,6 +116,7 @@ class Owner:
         path, config = self.path / TOKENIZER, model.config
         theirs = Tokenizer.load(path) if path.is_file() else None
         ours = model.tokenizer or theirs
+        free = {name: getattr(old.config, name) for name in ("dropout", "least_coverage")}
         keeps_lm = model.fusion is None and folder.LANGUAGE_MODEL in old.extra
         if old.teacher is not None:
             cause = "a teacher, which this would delete"
@@ -123,7 +124,7 @@ class Owner:
             theirs and ours and theirs.vocabulary != ours.vocabulary
         ):
             cause = "a model with another vocabulary"
-        elif config != old.config and (self.path / CHECKPOINT).exists():
+        elif replace(config, **free) != old.config and (self.path / CHECKPOINT).exists():
             cause = "the training run of another network"
         elif keeps_lm and "lm" not in config.architecture.search_options:
             cause = "a language model, which this would delete"

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,7 +17,8 @@ from glat_fast.store.tensors import Weights
 from glat_fast.training import lm
 from glat_fast.training.checkpoint import WORK, Checkpoint, Scores
 from glat_fast.training.learner import Learner
-from glat_fast.training.run import Valid
+from glat_fast.training.threshold import least_coverage
+from glat_fast.training.validation import Measure
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +32,17 @@ class BestModel:
         self,
         state: Checkpoint,
         learner: Learner,
-        judge: Callable[[StoredModel], Scores] | None,
+        measure: Measure | None,
         owner: Owner,
     ) -> None:
         self._state, self._at, self._learner = state, state.position, learner
-        self._judge, self._owner = judge, owner
+        self._measure, self._owner = measure, owner
 
     def __str__(self) -> str:
         return self._at.kept(self._state.run.measure)
 
-    def take_over(self, valid: str) -> bool:
-        """Makes the folder a whole model, and scores all that is unscored on the `valid` text.
+    def take_over(self) -> bool:
+        """Makes the folder a whole model, and scores all that is unscored on the valid text.
 
         Returns whether it scored anything.
         """
@@ -52,17 +52,21 @@ class BestModel:
         checksum = tensors.checksum(found.weights)
         if unknown := at.checksum not in (None, checksum):
             at.best_step, at.averaged = None, []
-        at.checksum, changed = checksum, at.valid not in ("", valid)
+        at.checksum = checksum
+        changed = self._measure is not None and at.valid not in ("", self._measure.fingerprint)
         afresh, at.rescore = at.rescore or changed, False
-        if self._judge is None or not (at.step or self._state.run.init):
+        if self._measure is None or not (at.step or self._state.run.init):
             return False
         if changed:
             log.warning("the valid text has changed, so the best models are scored on it")
             at.stale = 0
         if not at.step and not at.best and not unknown:
-            log.info("step 0 has %s", self.validate(self._learner.weights()).shown(self._measure))
+            log.info(
+                "step 0 has %s",
+                self.validate(self._learner.weights()).shown(self._state.run.measure),
+            )
         elif afresh or unknown or at.scores is None:
-            at.scores = self._judge(found)
+            at.scores = self._measure(self._learner, found)
         else:
             return False
         if afresh and at.best:
@@ -80,17 +84,17 @@ class BestModel:
         self._offer(weights, [at.step], scores)
         return scores
 
-    def conclude(self, valid: Valid | None) -> None:
+    def conclude(self) -> None:
         """Tries the mean of the best checkpoints, and fits any language model to what is kept."""
         state, at, device = self._state, self._at, self._learner.model.embedding.device
-        if self._judge is not None and len(steps := sorted(step for _, step in at.best)) > 1:
+        if self._measure is not None and len(steps := sorted(step for _, step in at.best)) > 1:
             scores = self._score(mean := self._mean(steps))
-            shown = scores.shown(self._measure)
+            shown = scores.shown(self._state.run.measure)
             log.info("the average of the %d best checkpoints has %s", len(steps), shown)
             self._offer(mean, steps, scores)
-        if valid is not None and state.fusion is not None:
+        if self._measure and self._measure.batches and state.fusion is not None:
             model = folder.read(self._owner.path, with_teacher=False)
-            state.fusion = lm.tuned(model, state.fusion, valid, device)
+            state.fusion = lm.tuned(model, state.fusion, self._measure.valid, device)
             at.greedy_won = state.fusion.beam == 1 and not at.keeps_lm
             self._owner.save(self._with_the_rest(model))
 
@@ -143,8 +147,13 @@ class BestModel:
         return model
 
     def _with_the_rest(self, model: StoredModel) -> StoredModel:
-        """With any language model, and its teacher or its drafter."""
-        state = self._state
+        """With its threshold of coverage, any language model, and its teacher or its drafter."""
+        state, embedding, least = self._state, model.weights["embedding"], None
+        if self._measure is not None:
+            least = least_coverage(embedding, state.tokenizer, *self._measure.valid)
+        if least is None and (not self._at.step or "embedding" in self._learner.frozen):
+            least = state.config.least_coverage
+        model = replace(model, config=replace(state.config, least_coverage=least))
         kept = None if self._at.greedy_won else state.fusion
         model = replace(model, fusion=kept, frozen=frozenset(self._learner.frozen))
         if state.partner is not None and state.config.causal:
@@ -177,15 +186,11 @@ class BestModel:
         return replace(model.rounded() if state.run.compact else model, frozen=frozenset(frozen))
 
     def _score(self, weights: Weights) -> Scores:
-        assert self._judge is not None
-        return self._judge(self._stored(weights))
-
-    @property
-    def _measure(self) -> str:
-        return self._state.run.measure
+        assert self._measure is not None
+        return self._measure(self._learner, self._stored(weights))
 
     def _rank(self, scores: Scores) -> tuple[float, float]:
-        return scores.rank(self._measure)
+        return scores.rank(self._state.run.measure)
 
     def _ranked(self, best: list[tuple[Scores, int]]) -> list[tuple[Scores, int]]:
         return sorted(best, key=lambda x: (self._rank(x[0]), x[1]), reverse=True)[:AVERAGED]

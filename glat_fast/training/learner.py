@@ -69,6 +69,7 @@ class Learner:
         trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
         self._weights = {name: weight.detach() for name, weight in trained.items()}
         self.model = model.to(dtype).train()
+        self.steady = Objective()  # under which losses are compared
         self._sums = _Loss(model, loss)
         self._loss: nn.Module = self._sums
         if ranks.count > 1:  # with no `device_ids`, so that it leaves the ids on the CPU
@@ -135,14 +136,18 @@ class Learner:
         return torch.where(good, torch.stack(means), 0)
 
     @torch.no_grad()
-    def score(self, batches: Sequence[Batch], objective: Objective) -> tuple[float, float | None]:
+    def score(
+        self, batches: Sequence[Batch], objective: Objective | None = None
+    ) -> tuple[float, float | None]:
         """Without dropout: the loss for a token, and any share of positions revealed."""
         sums = []
         try:
             self.model.eval()
             for source, target, seed in batches:
                 _seed(self._ranks.device, seed or 0)
-                sums.append(torch.stack(self._sums(source, target, objective)).double())
+                sums.append(
+                    torch.stack(self._sums(source, target, objective or self.steady)).double()
+                )
         finally:
             self.model.train()
         loss, scored, positions, _, revealed = torch.stack(sums).sum(0).tolist()

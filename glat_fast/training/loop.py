@@ -119,11 +119,10 @@ class Trainer:
         )
         if state.tensors:
             self.learner.restore(state.tensors)
-        # Losses are compared under one objective: the last step's, with nothing revealed.
-        self._steady = self._objective(0, 1, 0.0 if model.architecture.glances else None, seed=0)
+        # The last step's, with nothing revealed.
+        self.learner.steady = self._objective(0, 1, 0.0 if model.architecture.glances else None, 0)
         self._sample = batched([*data.sample(SAMPLE_PAIRS)], state)
-        judge = partial(measure, self.learner, self._steady) if measure else None
-        self._best = BestModel(state, self.learner, judge, owner)
+        self._best = BestModel(state, self.learner, measure, owner)
         self._metrics: Metrics | None = None
         self._watch, self._lr = Watch(state), 0.0
 
@@ -287,7 +286,7 @@ class Trainer:
         if not (out / CHECKPOINT).exists():
             self._save()
         (out / UNSTARTED).unlink(missing_ok=True)
-        rescored = self._best.take_over(self._measure.fingerprint if self._measure else "")
+        rescored = self._best.take_over()
         if rescored and (self._done() == 1 or not at.step):
             self._save()
         self._metrics = Metrics(self._owner, at.step, bool(self.state.run.tensorboard))
@@ -318,7 +317,7 @@ class Trainer:
             elif at.scores is None:
                 log.warning("%s, so the folder keeps %s", rise, self._best)
             if ended:
-                self._best.conclude(measure.valid if measure and measure.batches else None)
+                self._best.conclude()
         self._metrics.append(report)
         if sound:
             self._save()
@@ -330,7 +329,7 @@ class Trainer:
         return ended, sound and self._stopping
 
     def _sample_loss(self) -> float:
-        at, (loss, _) = self.state.position, self.learner.score(self._sample, self._steady)
+        at, (loss, _) = self.state.position, self.learner.score(self._sample)
         at.least_loss = min(at.least_loss, loss)
         return loss
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from glat_fast.archs.objective import Objective
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS
 from glat_fast.inference.translator import Translator
@@ -37,7 +36,7 @@ class Measure:
         bleu = bleu_metric(references, force=True, language=state.config.target_language)
         self._metrics = bleu, CHRF(references=references)
 
-    def __call__(self, learner: Learner, objective: Objective, model: StoredModel) -> Scores:
+    def __call__(self, learner: Learner, model: StoredModel) -> Scores:
         """Without a language model. A compact one translates at the default precision."""
         like = learner.model.embedding
         precision = next(name for name, dtype in PRECISIONS.items() if dtype == like.dtype)
@@ -46,7 +45,7 @@ class Measure:
         output = composed(translator.run(self.valid[0], search, None, AS_IT_IS, warns=False))
         bleu, chrf = (metric.corpus_score(output, None).score for metric in self._metrics)
         with learner.holding(model.weights):
-            loss = learner.score(self.batches, objective)[0] if self.batches else math.inf
+            loss = learner.score(self.batches)[0] if self.batches else math.inf
         return Scores(bleu, chrf, math.inf if math.isnan(loss) else loss)
 
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import safetensors.torch
 import torch
 import toy
 
@@ -29,7 +30,9 @@ def test_a_shortlist_finds_the_words_that_are_not_common(glat, data, tmp_path, a
     assert whole.out.split() == toy.GERMAN[:4]
 
     model.vocabulary.candidates[0, 0] = 10**6
-    model.save(tmp_path)
+    with pytest.raises(ValueError, match="shortlist"):
+        model.save(tmp_path)
+    safetensors.torch.save_file(model.stored().weights, tmp_path / "model.safetensors")
     assert "shortlist" in glat.refused("translate", "--model", tmp_path)
 
 

@@ -23,7 +23,7 @@ def imitate(both, out, resume=False, stop_at=None):
     flags |= {"precision": "fp32", "threads": 1, "thaw": 0}
 
     def loss(model, source, target, objective):
-        assert target.shape == (len(source), 0)
+        assert target.shape == (len(source), 0) or not model.training
         if model.training and objective.step == stop_at:
             signal.raise_signal(signal.SIGTERM)
         unused = 0 * sum(weight.sum() for weight in model.parameters())
