@@ -21,6 +21,13 @@ Packed packed(py::handle weight) {
   return {outputs, inputs, strips.signed_bytes(), terms, terms + columns, terms + 2 * columns};
 }
 
+WordRows word_rows(py::handle rows, py::handle grids, py::handle bias, int64_t count,
+                   int64_t width) {
+  const float* lows = Tensor(grids, "grids", {2, count}).floats();
+  return {Tensor(rows, "words", {count, whole_strips(width)}).bytes(), lows, lows + count,
+          Tensor(bias, "bias", {count}).floats()};
+}
+
 void int8_layer(py::handle x, py::handle first_weight, py::handle last_weight, int64_t activation,
                 bool gated, py::handle stream, py::handle norm, bool centred, float epsilon,
                 py::handle out) {
@@ -58,28 +65,34 @@ void int8_words(py::handle hidden, py::handle words, py::handle grids, py::handl
   check_range(&k, 1, 1, log_probs.is_none() ? 1 : INT32_MAX, "k");
   check_range(open.ids(), open.size(0), 0, vocab - 1, "common");
   check_range(starts.ids(), sentences + 1, 0, frames, "offsets");
-  const float* lows = Tensor(grids, "grids", {2, vocab}).floats();
-  launch(int8_kernels().words, {frames,
-                                width,
-                                vocab,
-                                k,
-                                x.floats(),
-                                bytes.bytes(),
-                                lows,
-                                lows + vocab,
-                                Tensor(bias, "bias", {vocab}).floats(),
-                                Tensor(balance, "balance", {width}).floats(),
-                                open ? open.size(0) : vocab,
-                                open.ids(),
-                                sentences,
-                                pieces.size(1),
-                                own.size(0),
-                                own.size(1),
-                                starts.ids(),
-                                pieces.ids(),
-                                own.ids(),
-                                out.ids(),
-                                Tensor(log_probs, "log_probs", {frames, k}).floats()});
+  launch(int8_kernels().words,
+         {frames, width, vocab, k, x.floats(), word_rows(words, grids, bias, vocab, width),
+          Tensor(balance, "balance", {width}).floats(), open ? open.size(0) : vocab, open.ids(),
+          sentences, pieces.size(1), own.size(0), own.size(1), starts.ids(), pieces.ids(),
+          own.ids(), out.ids(), Tensor(log_probs, "log_probs", {frames, k}).floats()});
+}
+
+// `words` and `down` are each a layout.Words.
+void int8_screen(py::handle hidden, py::tuple words, py::tuple down, py::handle up_weight,
+                 int64_t candidates, py::handle index, py::handle rivals, py::handle log_probs) {
+  const Tensor x(hidden, "hidden", {kAny, kAny});
+  const int64_t frames = x.size(0), width = x.size(1);
+  const int64_t vocab = Tensor(words[0], "words", {kAny, kAny}).size(0);
+  const Packed up = packed(up_weight);
+  check_depth(width);
+  check_range(&vocab, 1, 1, up.outputs, "the vocabulary");
+  check_range(&candidates, 1, 1, INT32_MAX, "candidates");
+  if (up.outputs % (kGroupWords * kStrip) || up.inputs % kStrip ||
+      rivals.is_none() != log_probs.is_none()) {
+    throw py::value_error("a screen has whole strips, and rivals go with log_probs");
+  }
+  launch(int8_kernels().screen,
+         {frames, width, vocab, candidates, x.floats(),
+          word_rows(words[0], words[1], words[2], vocab, width),
+          word_rows(down[0], down[1], down[2], up.inputs, width),
+          Tensor(words[3], "balance", {width}).floats(), up, Tensor(index, "index", {frames}).ids(),
+          Tensor(rivals, "rivals", {frames}).ids(),
+          Tensor(log_probs, "log_probs", {frames}).floats()});
 }
 
 void int8_pack(py::handle weight, py::handle strips, py::handle terms) {
@@ -106,9 +119,11 @@ void int8_pack_words(py::handle weight, py::handle words, py::handle grids) {
 
 void bind_int8(py::module_& module) {
   module.attr("STRIP") = kStrip;
+  module.attr("GROUP_WORDS") = kGroupWords;
   module.def("activation_bits", [] { return int8_kernels().activation_bits; });
   module.def("int8_layer", int8_layer);
   module.def("int8_words", int8_words);
+  module.def("int8_screen", int8_screen);
   module.def("int8_pack", int8_pack);
   module.def("int8_pack_words", int8_pack_words);
 }

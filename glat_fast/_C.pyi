@@ -5,6 +5,7 @@ from torch import Tensor
 
 _Result = TypeVar("_Result")
 
+GROUP_WORDS: int
 STRIP: int
 SUM_BLOCK: int
 

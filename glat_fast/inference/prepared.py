@@ -22,6 +22,8 @@ from glat_fast.inference.drafter import Pairing
 from glat_fast.model import int8
 from glat_fast.ops import lexicon
 from glat_fast.ops.ngram_lm import NGramLM, tables
+from glat_fast.ops.nn.int8 import packing
+from glat_fast.ops.nn.int8.layout import Packed, PackedScreen, Words
 from glat_fast.store import folder, pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
@@ -31,9 +33,8 @@ _PACKED = ("encoder.", "decoder.", "copier.")  # every matrix in these
 
 def bundled(prefix: str | None) -> tuple[GLAT, GLAT, Pairing]:
     """The student, its teacher, and what drafting needs of the two."""
-    builds = [
-        Path(x) for x in (_C.__file__, int8.__file__, tables.__file__, lexicon.__file__, __file__)
-    ]
+    makers = _C.__file__, int8.__file__, packing.__file__, tables.__file__, lexicon.__file__
+    builds = [Path(x) for x in (*makers, __file__)]
     name = f"{_C.isa()}_{_stamp(sorted(folder.BUNDLED.iterdir()))}-{_stamp(builds)}.pt"
     path = platformdirs.user_cache_path("glat-fast") / name
     try:
@@ -61,6 +62,9 @@ def _network(
     net = GLAT.of(stored, whole=False)
     net.encoder = encoder or net.encoder
     int8.quantise(net, int8.Packs(own["packs"]))
+    if own["screen"] and net.config.prefix == config.prefix:
+        down, up = own["screen"]
+        vars(net.vocabulary)["screen"] = PackedScreen(Words(*down), Packed(*up))
     return net
 
 
@@ -80,6 +84,7 @@ def _prepared() -> dict[str, Any]:
         parts[name] = {
             "protos": [torch.frombuffer(bytearray(x), dtype=torch.uint8) for x in protos if x],
             "packs": packs.made,
+            "screen": [tuple(part) for part in vars(net.vocabulary)["screen"] or ()],
             "weights": {
                 key: weight.clone()
                 for key, weight in stored.weights.items()

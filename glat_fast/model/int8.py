@@ -13,8 +13,8 @@ from glat_fast.model.packing import Packing
 from glat_fast.model.vocabulary import Vocabulary
 from glat_fast.ops.nn import int8
 from glat_fast.ops.nn.gather import scaled
-from glat_fast.ops.nn.int8.layout import Packed, Shortlist, Words
-from glat_fast.ops.nn.int8.packing import pack, pack_words
+from glat_fast.ops.nn.int8.layout import Packed, PackedScreen, Shortlist, Words
+from glat_fast.ops.nn.int8.packing import pack, pack_screen, pack_words
 from glat_fast.ops.nn.launch_graph import activations
 
 
@@ -147,6 +147,9 @@ class _Vocabulary(nn.Module):
         self.exact, self.size, self.bans = exact, exact.size, exact.bans
         self.projection, self.blank = exact.projection, exact.blank
         self.words = words
+        self.screen: PackedScreen | None = None
+        if exact.screen is not None:
+            self.screen, exact.screen = pack_screen(exact.screen.factors, words), None
 
     def forward(self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor) -> Tensor:
         return int8.argmax(hidden, self.words, self._shortlist(rows, source))
@@ -156,6 +159,14 @@ class _Vocabulary(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         shortlist = None if source is None else self._shortlist(rows, source)
         return int8.topk(hidden, self.words, min(k, self.size), shortlist)
+
+    def greedy(
+        self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor, scoring: bool
+    ) -> tuple[Tensor | None, Tensor]:
+        if self.screen is not None:
+            return int8.screened(hidden, self.words, self.screen, scoring)
+        read = hidden, embedding, rows, source
+        return self.topk(*read, 1) if scoring else (None, self(*read))
 
     def _shortlist(self, rows: Packing, source: Tensor) -> Shortlist | None:
         common = self.exact.common

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from glat_fast import ops
 from glat_fast.model.config import NetworkConfig
 from glat_fast.model.packing import PAD, Packing
+from glat_fast.model.screen import Screen
+from glat_fast.ops.nn.screen import screened_argmax
 
 CANDIDATES = 16  # for each source piece
 
@@ -56,6 +58,7 @@ class Vocabulary(nn.Module):
         if config.suppressed:
             bans = torch.zeros(rows).index_fill_(0, torch.tensor(config.suppressed), -torch.inf)
         self.register_buffer("bans", bans, persistent=False)
+        self.screen: Screen | None = None  # a stored model may bring one
 
     def projection(self, embedding: Tensor, searching: bool = False) -> Projection:
         """For every id but a blank that has a row apart. A search never picks a suppressed one."""
@@ -94,6 +97,20 @@ class Vocabulary(nn.Module):
             return log_probs, ids
         log_probs, places = (log_probs + self.bans[ids]).topk(min(k, self.size))
         return log_probs, ids.gather(1, places)
+
+    def greedy(
+        self, hidden: Tensor, embedding: Tensor, rows: Packing, source: Tensor, scoring: bool
+    ) -> tuple[Tensor | None, Tensor]:
+        """The ids that greedy search writes, after their log-probabilities if `scoring`."""
+        read = hidden, embedding, rows, source
+        top, best = (x[:, 0] for x in self.topk(*read, 1)) if scoring else (None, None)
+        if self.screen is None or not self.screen.suits(hidden):
+            return top, self(*read) if best is None else best
+        words = self.projection(embedding, searching=True).rows(slice(self.size))
+        chosen = screened_argmax(hidden, *words, self.screen.factors)
+        if top is None or best is None:
+            return None, chosen
+        return top + (words.logit(hidden, chosen) - words.logit(hidden, best)), chosen
 
     def own(self, source: Tensor) -> Tensor:
         """[B, slots]: each sentence's candidates. The marker has none, and stands for padding."""

@@ -143,12 +143,12 @@ inline auto lane_sum(V v) {
   return reduce(v, [](V a, V b) { return a + b; });
 }
 // Lane i is the lane_sum of rows[i], which are overwritten.
-template <int kStep = kLanes / 2>
-inline Floats lane_sums(Floats* rows) {
+template <int kStep = kLanes / 2, class V>
+inline V lane_sums(V* rows) {
   const Ints upper = (kLane & kStep) != 0, own = kLane + (upper & kLanes);
 #pragma GCC unroll 8
   for (int i = 0; i < kStep; ++i) {
-    const Floats a = rows[i], b = rows[i + kStep];
+    const V a = rows[i], b = rows[i + kStep];
     rows[i] = shuffle(a, b, own) + shuffle(a, b, own ^ kStep);
   }
   if constexpr (kStep == 1) {

@@ -36,10 +36,12 @@ from glat_fast.ops.nn.attention.layout import Spans
 from glat_fast.ops.nn.attention.step import Keys, step_attention
 from glat_fast.ops.nn.feed_forward import feed_forward
 from glat_fast.ops.nn.feed_forward.activations import ACTIVATIONS
+from glat_fast.ops.nn.screen import Factors, screened_argmax
 
 SHARED_LIMIT = 99 * 1024
 MATRIX_KERNELS = (
     "_partial_max_kernel",
+    "_finalists_kernel",
     "_attention_kernel",
     "_query_gradient_kernel",
     "_key_gradient_kernel",
@@ -141,6 +143,14 @@ def tree_ops(dtype: torch.dtype, options: bool) -> None:
             ops.ctc_draft(hidden, *lattice[1:], ids, lengths, 7, blank=0, pad_id=-100, lm=words)
 
 
+def screen_ops(dtype: torch.dtype, options: bool) -> None:
+    """For the vocabularies of T5 and of Marian, with and without a bias."""
+    for vocab, rank in ((32128, 96), (58101, 128)) if options else ((32128, 96),):
+        weight = torch.empty(vocab, 512, dtype=dtype)
+        screen = Factors(weight[:rank], weight[0, :rank], weight[:, :rank], weight[:, 0])
+        screened_argmax(weight[:3], weight, screen.bias if rank == 128 else None, screen)
+
+
 def _leaf(dtype: torch.dtype, *shape: int) -> torch.Tensor:
     return torch.zeros(shape, dtype=dtype, requires_grad=True)
 
@@ -204,6 +214,8 @@ def every_configuration() -> None:
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         wide_heads(dtype)
         tree_ops(dtype, options=True)
+        if dtype != torch.float32:  # which scores every word
+            screen_ops(dtype, options=True)
         for size in SEQUENCE_BLOCKS:
             sequence_ops(dtype, 1, size, options=True)
         for rows, width, heads in ((30, 128, 4), (300, 256, 4), (300, 512, 8)):
@@ -249,6 +261,7 @@ def main(
                 block_forms(torch.bfloat16, 300, 384, 6, options=False)
                 wide_heads(torch.bfloat16)
                 tree_ops(torch.bfloat16, options=False)
+                screen_ops(torch.bfloat16, options=False)
             else:
                 every_configuration()
         for kernel in kernels.values():

@@ -84,8 +84,7 @@ class Round(NamedTuple):
             own = Keys(written.places, written.lengths, tree.parents)
             hidden = net.decoder(x, positions, own, cross, list(caches), caches=caches)
             read = hidden, net.embedding, rows, flight.source_ids
-            top, best = net.vocabulary.topk(*read, 1) if self.scoring else (None, None)
-            best = net.vocabulary(*read) if best is None else best
+            top, best = net.vocabulary.greedy(*read, self.scoring)
             path = accept(hidden, *words, best, top, tree.tokens, tree.parents, self.tolerance, PAD)
             append_path(path, net.end_id, written)
 

@@ -13,6 +13,8 @@ namespace glat {
 
 // Columns are packed in strips of this many, and a row's bytes are padded to a multiple of it.
 constexpr int64_t kStrip = 16;
+// A screen keeps the two best words of each group of this many.
+constexpr int64_t kGroupWords = 32;
 // The longest row whose sums cannot overflow 32 bits.
 constexpr int64_t kMaxDepth = 65536;
 
@@ -23,6 +25,13 @@ struct Packed {
   const float* scales;   // [outputs]
   const float* sums;     // [outputs]: of the weights that an output's bytes stand for
   const float* bias;     // [outputs]
+};
+
+// A weight whose rows can be read one by one.
+struct WordRows {
+  const uint8_t* bytes;       // [rows, width], padded
+  const float *lows, *steps;  // [rows]
+  const float* bias;          // [rows], optional; may hold -inf
 };
 
 // y = last(x), or last(activation(first(x))). With a stream, stream += y, and `out` is its norm.
@@ -42,12 +51,10 @@ struct Int8Layer {
 struct Int8Words {
   int64_t frames, width, vocab, k;
   const float* hidden;
-  const uint8_t* words;       // [vocab, width], padded
-  const float *lows, *steps;  // [vocab]
-  const float* bias;          // [vocab], optional; may hold -inf
-  const float* balance;       // [width], optional: multiplies a frame before it is rounded
-  int64_t count;              // of the words that are open to every frame
-  const int64_t* common;      // [count], distinct; optional: else the first ids
+  WordRows words;
+  const float* balance;   // [width], optional: multiplies a frame before it is rounded
+  int64_t count;          // of the words that are open to every frame
+  const int64_t* common;  // [count], distinct; optional: else the first ids
   // Each piece of a sentence opens its candidates to that sentence's frames. A piece or a candidate
   // that is out of range opens nothing.
   int64_t sentences, length, pieces, slots;
@@ -56,6 +63,21 @@ struct Int8Words {
   const int64_t* candidates;  // [pieces, slots]
   int64_t* index;             // out [frames, k]; 0 where fewer words are open
   float* log_probs;           // out [frames, k], among the open words; optional if k is 1
+};
+
+// For each frame, the best word among those that up(down(frame)) ranks highest. A tie goes to the
+// lowest id.
+struct Int8Screen {
+  int64_t frames, width, vocab, candidates;
+  const float* hidden;
+  WordRows words, down;  // `down` has up.inputs rows, in whole strips
+  const float* balance;  // as in Int8Words
+  // The words of 16 groups, a strip for each place in a group; then those of the next 16. Word i
+  // has place i / groups in group i % groups. The bias is finite, and very low for the padding.
+  Packed up;
+  int64_t* index;         // out [frames]
+  const int64_t* rivals;  // [frames], optional: any word of each frame
+  float* log_probs;       // [frames], with `rivals`: theirs on entry, and then those of `index`
 };
 
 // Fills the arrays of a Packed, but for its bias.
@@ -78,6 +100,7 @@ struct Int8Kernels {
   int activation_bits;
   Kernel<Int8Layer> layer;
   Kernel<Int8Words> words;
+  Kernel<Int8Screen> screen;
   Kernel<Int8Pack> pack;
   Kernel<Int8PackWords> pack_words;
 };

@@ -31,7 +31,18 @@ inline Grid to_grid(const float* row, int64_t width, const float* next, uint8_t*
   return {low, step};
 }
 
-// Rounds a row times `inverse` to signed bytes, as one column of a strip. Returns their sum.
+// The row times `balance`, in `spare`; or with no balance, the row itself.
+inline const float* balanced(const float* row, const float* balance, int64_t width, float* spare) {
+  if (!balance) return row;
+  each_vector(width, [&](int64_t i, int n) {
+    store(spare + i, load(row + i, n) * load(balance + i, n), n);
+  });
+  return spare;
+}
+
+// Rounds a row times `inverse` to signed bytes, and returns their sum. Each four lie kApart bytes
+// after the last: by default, as one column of a strip.
+template <int64_t kApart = 4 * kStrip>
 inline float to_column(const float* row, int64_t width, float inverse, int8_t* to) {
   Floats sum{};
   each_vector(width, [&](int64_t i, int n) {
@@ -39,7 +50,7 @@ inline float to_column(const float* row, int64_t width, float inverse, int8_t* t
     sum += (scaled + 12582912.f) - 12582912.f;
     int32_t fours[kLanes / 4];
     store(fours, to_bytes(scaled));
-    for (int j = 0; j < kLanes / 4; ++j) store(to + (i + 4 * j) * kStrip, fours[j]);
+    for (int j = 0; j < kLanes / 4; ++j) store(to + (i / 4 + j) * kApart, fours[j]);
   });
   return lane_sum(sum);
 }

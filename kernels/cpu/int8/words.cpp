@@ -62,17 +62,11 @@ class Search {
     fill(sums_ + strip * kStrip, kStrip, 0);
     fill(scales_ + strip * kStrip, kStrip, 0);
     for (int64_t f = strip * kStrip; f < min(a_.frames, (strip + 1) * kStrip); ++f, to += 4) {
-      const float* row = a_.hidden + f * a_.width;
-      if (a_.balance) {
-        each_vector(a_.width, [&](int64_t i, int n) {
-          store(spare + i, load(row + i, n) * load(a_.balance + i, n), n);
-        });
-        row = spare;
-      }
+      const float* row = balanced(a_.hidden + f * a_.width, a_.balance, a_.width, spare);
       scales_[f] = signed_scale<kActivationBits>(row, a_.width);
       sums_[f] = to_column(row, a_.width, 1 / scales_[f], to);
       // The scale is positive, so by itself it cannot change the best word: it would only round.
-      if (!a_.bias && !a_.log_probs) scales_[f] = 1;
+      if (!a_.words.bias && !a_.log_probs) scales_[f] = 1;
     }
   }
 
@@ -117,7 +111,7 @@ class Search {
       with_constant<kTileVectors, 1>(ceil_div(end - column, kLanes), [&](auto vectors) {
         for (int64_t i = 0; i < count; i += kTileRows) {
           Floats scores[vectors.value][kTileRows];
-          Ahead ahead{reinterpret_cast<uintptr_t>(a_.words + ids[i] * depth_), 0};
+          Ahead ahead{reinterpret_cast<uintptr_t>(a_.words.bytes + ids[i] * depth_), 0};
           if (column == first && !a_.common) {  // the words lie in order
             ahead = {ahead.at + kTilesAhead * kTileRows * depth_, 4 * kTileRows};
           } else if (column == first && i + kTilesAhead * kTileRows < count) {
@@ -137,7 +131,7 @@ class Search {
 
   void fetch(const int32_t* ids) const {
     for (int r = 0; r < kTileRows; ++r) {
-      const uint8_t* word = a_.words + ids[r] * depth_;
+      const uint8_t* word = a_.words.bytes + ids[r] * depth_;
       for (int64_t i = 0; i < depth_; i += 64) __builtin_prefetch(word + i, 0, 2);
     }
   }
@@ -149,9 +143,9 @@ class Search {
     const uint8_t* rows[kTileRows];
     float steps[kTileRows], lows[kTileRows], bias[kTileRows];
     for (int r = 0; r < kTileRows; ++r) {
-      rows[r] = a_.words + ids[r] * depth_;
-      steps[r] = a_.steps[ids[r]], lows[r] = a_.lows[ids[r]],
-      bias[r] = a_.bias ? a_.bias[ids[r]] : 0;
+      rows[r] = a_.words.bytes + ids[r] * depth_;
+      steps[r] = a_.words.steps[ids[r]], lows[r] = a_.words.lows[ids[r]],
+      bias[r] = a_.words.bias ? a_.words.bias[ids[r]] : 0;
     }
     const float *totals = sums_ + column, *scales = scales_ + column;
     const auto finish = [&](int r, int v, Floats sums) {

@@ -6,7 +6,8 @@ from torch import Tensor
 from glat_fast.ops.nn.add_norm.reference import EPSILON
 from glat_fast.ops.nn.feed_forward.activations import number
 from glat_fast.ops.nn.int8.backend import kernels
-from glat_fast.ops.nn.int8.layout import Packed, Shortlist, Words
+from glat_fast.ops.nn.int8.layout import Packed, PackedScreen, Shortlist, Words
+from glat_fast.ops.nn.screen import CANDIDATES
 
 
 def linear(x: Tensor, weight: Packed, out: Tensor) -> Tensor:
@@ -50,4 +51,14 @@ def topk(
     log_probs = hidden.new_empty((len(hidden), k))
     index = torch.empty_like(log_probs, dtype=torch.int64)
     kernels().int8_words(hidden, *words, *shortlist or (None,) * 4, index, log_probs)
+    return log_probs, index
+
+
+def screened(
+    hidden: Tensor, words: Words, screen: PackedScreen, scoring: bool, count: int = CANDIDATES
+) -> tuple[Tensor | None, Tensor]:
+    """As `screened_argmax`, after each id's log-probability among all the words if `scoring`."""
+    log_probs, rivals = (x[:, 0] for x in topk(hidden, words, 1)) if scoring else (None, None)
+    index = hidden.new_empty(len(hidden), dtype=torch.int64)
+    kernels().int8_screen(hidden, words, *screen, count, index, rivals, log_probs)
     return log_probs, index

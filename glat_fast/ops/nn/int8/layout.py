@@ -19,6 +19,11 @@ class Words(NamedTuple):
     balance: Tensor | None = None  # [D]: multiplies a frame, and has divided the rows
 
 
+class PackedScreen(NamedTuple):
+    down: Words  # under the balance of the words that it screens
+    up: Packed  # in the order of the groups
+
+
 class Shortlist(NamedTuple):
     """Each piece of a sentence opens its candidates to that sentence. A negative id is padding."""
 

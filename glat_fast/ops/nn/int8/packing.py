@@ -1,11 +1,14 @@
 """Turns weights into bytes, for the instruction set in use."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast._C import STRIP
+from glat_fast._C import GROUP_WORDS, STRIP
 from glat_fast.ops.nn.int8.backend import kernels
-from glat_fast.ops.nn.int8.layout import Packed, Words
+from glat_fast.ops.nn.int8.layout import Packed, PackedScreen, Words
+from glat_fast.ops.nn.screen import Factors
+from glat_fast.ops.nn.screen.reference import CLOSED, group_count
 
 
 def pack(weight: Tensor, bias: Tensor | None = None) -> Packed:
@@ -38,6 +41,16 @@ def pack_words(weight: Tensor, bias: Tensor | None = None, gain: Tensor | None =
     kernels().int8_pack_words(weight, rows, grids)
     bias = None if bias is None else weight.new_empty(vocab).copy_(bias.detach())
     return Words(rows, grids, bias, balance)
+
+
+def pack_screen(screen: Factors, words: Words) -> PackedScreen:
+    down = screen.down if words.balance is None else screen.down / words.balance
+    more = group_count(len(screen.up)) * GROUP_WORDS - len(screen.up)
+    padded = F.pad(screen.up, (0, 0, 0, more)), F.pad(screen.bias, (0, more), value=CLOSED)
+    up, bias = (
+        x.unflatten(0, (GROUP_WORDS, -1, STRIP)).transpose(0, 1).flatten(0, 2) for x in padded
+    )
+    return PackedScreen(pack_words(down, screen.shift), pack(up, bias.clamp(min=CLOSED)))
 
 
 def _padded(size: int) -> int:

@@ -8,6 +8,7 @@ from glat_fast import _C
 from glat_fast.ops.nn.add_norm.reference import normalised
 from glat_fast.ops.nn.feed_forward.activations import activated
 from glat_fast.ops.nn.int8.layout import Packed, Words
+from glat_fast.ops.nn.screen.reference import best_candidate
 
 LEAST_STEP = 1e-30  # for a row whose values are all alike
 MOST_OF_FOUR = 256  # the kernels' 258, less what rounding can add
@@ -99,6 +100,24 @@ def int8_words(
     index.copy_(ids.masked_fill(best == -torch.inf, 0))
     if log_probs is not None:
         log_probs.copy_(best)
+
+
+def int8_screen(
+    hidden: Tensor,
+    words: Words,
+    down: Words,
+    up: Packed,
+    count: int,
+    index: Tensor,
+    rivals: Tensor | None,
+    log_probs: Tensor | None,
+) -> None:
+    logits = scores(hidden, words)
+    grouped = _linear(scores(hidden, down._replace(balance=words.balance)).float(), up)
+    by_id = grouped.unflatten(1, (-1, _C.GROUP_WORDS, _C.STRIP)).transpose(1, 2).flatten(1)
+    index.copy_(best_candidate(logits, by_id[:, : logits.shape[1]], count))
+    if rivals is not None and log_probs is not None:
+        log_probs += (logits.gather(1, index[:, None]) - logits.gather(1, rivals[:, None]))[:, 0]
 
 
 def scores(hidden: Tensor, words: Words) -> Tensor:
