@@ -25,6 +25,7 @@ import typer
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIRE_GPU = "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+HOST_ONLY = ("test_ngram_lm", "test_cuda_source", "test_triton_compiles")
 # For the files that compile most kernels.
 WORKERS = {"test_gpu": 4, "test_layers": 4, "test_properties": 4, "test_contract": 3}
 
@@ -56,7 +57,7 @@ def plan(
     chosen = ["-m", "gpu"]
     benchmark = [str(copy / "python/benchmarks/full_size.py"), "--seconds", "1"]
     bench = ["-m", "glat_fast", "bench", "--seconds", "0.2"]
-    files = sorted(copy.glob("tests/ops/test_*.py"))
+    files = sorted(x for x in copy.glob("tests/ops/test_*.py") if x.stem not in HOST_ONLY)
     files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat", "drafting")]
     files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes")]
     job = [str(copy / "python/benchmarks/long_job.py"), "--lines", "100000"]
