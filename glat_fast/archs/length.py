@@ -25,6 +25,9 @@ class LengthFirst(Architecture):
     def extra_weights(self, config: NetworkConfig) -> dict[str, nn.Module]:
         return {"length": nn.Linear(config.width, 2 * MAX_LENGTH_GAP + 1)}
 
+    def can_write(self, config: NetworkConfig, source: list[int], target: list[int]) -> bool:
+        return abs(len(target) - len(source)) <= MAX_LENGTH_GAP
+
     def loss(self, net: Network, source: Tensor, target: Tensor, objective: Objective) -> Sums:
         context, (ids, lengths) = net.encode(source), left_aligned(target)
         rows, ids = net.packing(lengths), send(ids, net.embedding.device)

@@ -1,7 +1,9 @@
 """Parallel text: files whose lines belong together, or one file with a tab in each line."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -9,6 +11,8 @@ from typing import NamedTuple, cast
 from glat_fast.errors import UserError
 from glat_fast.text.formats.delimited import unquoted
 from glat_fast.text.reading import open_lines
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 
@@ -22,21 +26,33 @@ class Files(NamedTuple):
 
     def pairs(self, encoding: str) -> Iterator[Pair]:
         if self.target is None:
-            return self._columns(encoding)
+            return self._watched(self._columns(encoding))
         return cast(Iterator[Pair], rows([self.source, self.target], encoding))
 
     def read(self, encoding: str) -> tuple[list[str], list[str]]:
         sources, targets = zip(*self.pairs(encoding), strict=True)
         return list(sources), list(targets)
 
+    def held_out(self, encoding: str) -> tuple[list[str], list[str]]:
+        """Text to score a model on."""
+        sources, targets = self.read(encoding)
+        check_references(self.target or self.source, sources, targets)
+        return sources, targets
+
+    def _watched(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        sources, targets = array("i"), array("i")
+        for pair in pairs:
+            sources.append(len(pair[0]))
+            targets.append(len(pair[1]))
+            yield pair
+        if slip := _slip(sources, targets):
+            log.warning("in %s, %s", self.source, slip)
+
     def _columns(self, encoding: str) -> Iterator[Pair]:
         with open_lines(self.source, encoding, self._check) as lines:
-            cells = (line.split("\t")[:2] for line in lines if line.strip())
-            if not (first := list(itertools.islice(cells, _TELLING_ROWS))):
+            if (first := next(cells := _cells(lines), None)) is None:
                 raise UserError(f"{self.source} is empty")
-            always = all(unquoted(cell) is not None for row in first for cell in row)
-            for source, target in itertools.chain(first, cells):
-                yield _unquoted(source, always), _unquoted(target, always)
+            yield from itertools.chain([first], cells)
 
     def _check(self, line: str) -> None:
         if "\t" not in line and line.strip():
@@ -51,7 +67,7 @@ def matched(sources: Sequence[Path], targets: Sequence[Path]) -> list[Files]:
     """Each source takes the next target. If there are too few, a .tsv file takes none."""
     if len(sources) == len(targets):
         return list(map(Files, sources, targets))
-    alone = [not targets or ".tsv" in map(str.lower, path.suffixes[-2:]) for path in sources]
+    alone = [not targets or _is_tsv(path) for path in sources]
     if alone.count(False) != len(targets):
         raise UserError(
             f"there are {len(targets)} --tgt for {len(sources)} --src. "
@@ -61,22 +77,84 @@ def matched(sources: Sequence[Path], targets: Sequence[Path]) -> list[Files]:
     return [Files(x, None if both else next(rest)) for x, both in zip(sources, alone, strict=True)]
 
 
-def rows(paths: Sequence[Path], encoding: str) -> Iterator[tuple[str, ...]]:
-    """Files whose lines belong together. Any may end with extra blank lines."""
-    counts, blank = [0] * len(paths), True
+def sources_and_any_targets(path: Path, encoding: str) -> Iterator[tuple[str, ...]]:
+    """Each line alone; or its first two cells, if the file is named *.tsv or has tabs throughout."""
+    with open_lines(path, encoding) as reader:
+        lines = iter(reader)
+        first = list(itertools.islice(lines, _TELLING_ROWS))
+        told = [line.strip().count("\t") for line in first if line.strip()]
+        if told and (_is_tsv(path) or {*told} == {1}):
+            yield from _cells(itertools.chain(first, lines))
+        else:
+            yield from zip(itertools.chain(first, lines))
+
+
+def rows(paths: Sequence[Path], encoding: str, outputs: int = 0) -> Iterator[tuple[str, ...]]:
+    """A file and its translations, line by line. Any may end with extra blank lines.
+
+    The last `outputs` files are a model's, so their last translations may be missing. Of a first
+    file that is named *.tsv, the first column is taken.
+    """
+    lengths, blank, tsv = [array("i") for _ in paths], True, _is_tsv(paths[0])
     with ExitStack() as stack:
         files = [stack.enter_context(open_lines(path, encoding)) for path in paths]
         for row in itertools.zip_longest(*files):
-            counts = [count + (line is not None) for count, line in zip(counts, row, strict=True)]
+            if tsv and row[0]:
+                row = _unquoted(row[0].partition("\t")[0], False), *row[1:]
+            for each, line in zip(lengths, row, strict=True):
+                if line is not None:
+                    each.append(len(line.strip()))
             if None in row:
                 blank = blank and not "".join(filter(None, row)).strip()
             else:
                 yield row
+    counts = [*map(len, lengths)]
+    if blank and not min(counts):
+        raise UserError(f"{' and '.join(map(str, paths))} are empty")
+    if blank:  # a line may still be missing, and a blank one at the end make up for it
+        counts = [next((n for n in range(len(x), 0, -1) if x[n - 1]), 0) for x in lengths]
+        longest = max(counts[1 : len(paths) - outputs], default=0)
+        blank = longest == counts[0] or not (longest and counts[0])
     if not blank:
         other = next(n for n, count in enumerate(counts) if count != counts[0])
-        raise UserError(f"{paths[0]} has {counts[0]} lines, but {paths[other]} has {counts[other]}")
-    if not min(counts):
-        raise UserError(f"{' and '.join(map(str, paths))} are empty")
+        slip = _slip(lengths[0], lengths[other])
+        raise UserError(
+            f"{paths[0]} has {counts[0]} lines, but {paths[other]} has {counts[other]}"
+            + ", not counting blank ones at the end" * (counts[other] != len(lengths[other]))
+            + (f"; {slip}" if slip else "")
+        )
+    for path, theirs in zip(paths[1:], lengths[1:], strict=True):
+        if slip := _slip(lengths[0], theirs):
+            log.warning("between %s and %s, %s", paths[0], path, slip)
+
+
+def check_references(path: Path, sources: Sequence[str], references: Sequence[str]) -> None:
+    if not any(map(str.strip, references)):
+        raise UserError(f"{path} holds only blank references")
+    for number, (source, reference) in enumerate(zip(sources, references, strict=True), 1):
+        if source.strip() and not reference.strip():
+            raise UserError(f"{path}: reference {number} is blank, and its source is not")
+
+
+def _slip(sources: Sequence[int], targets: Sequence[int]) -> str | None:
+    from glat_fast.text.alignment import first_slip  # --help need not wait for numpy
+
+    if (slip := first_slip(sources, targets)) is None:
+        return None
+    where = f"{abs(slip.shift)} {'further down' if slip.shift > 0 else 'further up'}"
+    return f"the alignment seems to slip near line {slip.line:,}: the translations stand {where}"
+
+
+def _is_tsv(path: Path) -> bool:
+    return ".tsv" in map(str.lower, path.suffixes[-2:])
+
+
+def _cells(lines: Iterable[str]) -> Iterator[Pair]:
+    cells = ([*line.split("\t"), ""][:2] for line in lines if line.strip())
+    first = list(itertools.islice(cells, _TELLING_ROWS))
+    always = all(unquoted(cell) is not None for row in first for cell in row)
+    for source, target in itertools.chain(first, cells):
+        yield _unquoted(source, always), _unquoted(target, always)
 
 
 def _unquoted(cell: str, always: bool) -> str:

@@ -10,11 +10,14 @@ from pathlib import Path
 import sentencepiece
 
 from glat_fast.errors import UserError
+from glat_fast.text import normalising
 
 log = logging.getLogger(__name__)
 
 MAX_TRAINING_LINES = 2_000_000
 LANGUAGE_TAG = re.compile(r">>\w+<<")
+_LONGEST_LINE = 1000  # in characters: SentencePiece's trainer skips one of over 4,192 bytes
+_WHITE = re.compile(f"[ {normalising.BREAKS}]+")
 _THREADED_LINES = 16  # SentencePiece starts new threads for every list
 
 
@@ -51,23 +54,26 @@ class Tokenizer:
 
     @classmethod
     def train(cls, lines: Iterable[str], size: int, threads: int = 1) -> "Tokenizer":
-        """Shared BPE pieces that cover every character."""
+        """Shared BPE pieces that cover every character, and give `lines` back as they are."""
         proto = io.BytesIO()
         sentencepiece.set_random_generator_seed(0)
+        cut = (x[n : n + _LONGEST_LINE] for x in lines for n in range(0, len(x), _LONGEST_LINE))
         try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(lines),
-                model_writer=proto,
-                model_type="bpe",
-                vocab_size=size,
-                hard_vocab_limit=False,
-                character_coverage=1.0,
-                bos_id=-1,
-                eos_id=-1,
-                input_sentence_size=MAX_TRAINING_LINES,
-                num_threads=threads,
-                minloglevel=2,
-            )
+            with normalising.rule_file() as rules:
+                sentencepiece.SentencePieceTrainer.train(
+                    sentence_iterator=cut,
+                    model_writer=proto,
+                    model_type="bpe",
+                    vocab_size=size,
+                    hard_vocab_limit=False,
+                    character_coverage=1.0,
+                    normalization_rule_tsv=rules,
+                    bos_id=-1,
+                    eos_id=-1,
+                    input_sentence_size=MAX_TRAINING_LINES,
+                    num_threads=threads,
+                    minloglevel=2,
+                )
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
                 raise UserError(
@@ -75,7 +81,7 @@ class Tokenizer:
                     f"the smallest that works is {needed[1]}"
                 ) from None
             raise UserError(f"cannot train a tokenizer on this text: {error}") from None
-        tokenizer = cls(proto.getvalue())
+        tokenizer = cls(normalising.completed(proto.getvalue()))
         if len(tokenizer) < size:
             log.warning("the text has only %d pieces, not %d: using those", len(tokenizer), size)
         return tokenizer
@@ -111,12 +117,12 @@ class Tokenizer:
         return _encode(self._targets, lines, threads)
 
     def decode(self, rows: list[list[int]], threads: int = 1) -> list[str]:
-        """A line for each row: every run of white space, line breaks included, becomes a space."""
+        """A line for each row: every run of spaces, tabs and line breaks becomes a space."""
         if len(rows) < _THREADED_LINES:
             texts = [self._targets.decode(ids) for ids in rows]
         else:
             texts = self._targets.decode(rows, num_threads=threads)
-        return [" ".join(text.split()) for text in texts]
+        return [_WHITE.sub(" ", text).strip(" ") for text in texts]
 
     def _tagged(self, line: str) -> tuple[list[int], str]:
         if (match := LANGUAGE_TAG.match(line)) is None:

@@ -1,0 +1,23 @@
+"""Tells the language of a corpus."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import babel
+import pycld2
+
+from glat_fast.text.languages import is_language
+
+LEAST_LETTERS, LEAST_PERCENT = 200, 85
+
+
+def language_of(lines: Iterable[str]) -> str | None:
+    """None unless it is plain."""
+    text = "".join(c if c.isprintable() else " " for c in "\n".join(lines))
+    with suppress(pycld2.error):
+        sure, size, ((_, code, percent, _), *_) = pycld2.detect(text, isPlainText=True)
+        code = code.partition("-")[0]
+        code = babel.core.get_global("language_aliases").get(code, code).partition("_")[0]
+        if sure and size >= LEAST_LETTERS and percent >= LEAST_PERCENT and is_language(code):
+            return code
+    return None
