@@ -16,19 +16,20 @@ import safetensors.torch
 from glat_fast.archs.config import GLATConfig
 from glat_fast.archs.search import Fusion
 from glat_fast.errors import UserError
-from glat_fast.store import ngrams, pairing, tensors
+from glat_fast.store import ngrams, pairing, screens, tensors
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
 # 1 lacks `copy`. 2 lacks `form`, the special ids, `ranking` and `extra_files`, and has only fp32
 # weights. The defaults are what those models do. 3 lacks `target_language`, `teacher`,
-# `checksums` and the known words. 4 has no staged files.
+# `checksums` and the known words. 4 lacks `least_coverage` and the screen.
 FORMAT_VERSION = 5
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.model"
 FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL = "frozen.safetensors", "target.model", "lm.safetensors"
 WORDS = "words.txt"
-TEACHER_FILES = "teacher.safetensors", "teacher-tokenizer.model", "teacher-target.model"
-TEACHER_WEIGHTS, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER = TEACHER_FILES
+TEACHER_WEIGHTS, TEACHER_SCREEN = "teacher.safetensors", "teacher-screen.safetensors"
+TEACHER_TOKENIZERS = "teacher-tokenizer.model", "teacher-target.model"
+TEACHER_FILES = TEACHER_WEIGHTS, *TEACHER_TOKENIZERS, TEACHER_SCREEN
 EXTRA_FILES = FROZEN, TARGET_TOKENIZER, LANGUAGE_MODEL, WORDS, *TEACHER_FILES
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
@@ -69,7 +70,9 @@ def files_of(model: StoredModel) -> tuple[dict[str, bytes], Described]:
         files |= fusion_files(model.fusion)
     if (teacher := model.teacher) is not None:
         files[TEACHER_WEIGHTS] = tensors.dumps(pairing.beyond(model, teacher), teacher.compact)
-        files |= _tokenizer_files(teacher.tokenizer, TEACHER_TOKENIZER, TEACHER_TARGET_TOKENIZER)
+        files |= _tokenizer_files(teacher.tokenizer, *TEACHER_TOKENIZERS)
+        if teacher.screen is not None:
+            files[TEACHER_SCREEN] = screens.dumps(teacher.screen)
     extra = [name for name in EXTRA_FILES if name in files]
     settings = model.fusion.settings() if model.fusion else {}
     return files, Described(model.config, extra, settings, teacher.config if teacher else None)
@@ -170,19 +173,22 @@ def with_its_teacher(folder: Path, described: Described, student: StoredModel) -
     if described.teacher is None:
         return student
     own = [name for name in described.extra if name in TEACHER_FILES]
-    weights, *_ = _need(folder, described, TEACHER_WEIGHTS, TEACHER_TOKENIZER, *own)
+    weights, *_ = _need(folder, described, TEACHER_WEIGHTS, TEACHER_TOKENIZERS[0], *own)
     if student.tokenizer is None:
         _need(folder, described, TOKENIZER)
     tokenizer, stored = read_tokenizer(folder, described, teachers=True), tensors.read(weights)
     compact = tensors.is_compact(stored)
     rest = StoredModel(described.teacher, tensors.expand(stored), tokenizer, compact)
     whole = pairing.completed(student, rest).check(weights)
-    _verify(folder, described, *TEACHER_FILES)
+    if TEACHER_SCREEN in own:
+        screen = screens.read(located(folder, described, TEACHER_SCREEN), described.teacher)
+        whole = replace(whole, screen=screen)
+    _verify(folder, described, *own)
     return pairing.paired(student, whole)
 
 
 def read_tokenizer(folder: Path, described: Described, teachers: bool = False) -> Tokenizer | None:
-    names = TEACHER_FILES[1:] if teachers else (TOKENIZER, TARGET_TOKENIZER)
+    names = TEACHER_TOKENIZERS if teachers else (TOKENIZER, TARGET_TOKENIZER)
     path, target = (located(folder, described, name) for name in names)
     if not path.is_file():
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from glat_fast.archs.search import Fusion
 from glat_fast.errors import UserError
 from glat_fast.store import folder
-from glat_fast.store.folder import LANGUAGE_MODEL, WORDS, Described
+from glat_fast.store.folder import LANGUAGE_MODEL, TEACHER_SCREEN, WORDS, Described
 from glat_fast.store.stored_model import StoredModel
 
 
@@ -43,9 +43,10 @@ def _parts(path: Path, like: StoredModel, known: Fusion | None) -> Found:
     student, teacher, fusion = None, None, _fusion(path, described, known)
     with suppress(UserError):
         student = folder.read_student(path, described)
-    with suppress(UserError):  # it may share the student's frozen weights
-        if student is not None or not like.config.causal:
-            teacher = folder.with_its_teacher(path, described, student or like).teacher
+    for lost in (TEACHER_SCREEN, None) if student or not like.config.causal else ():
+        with suppress(UserError):  # the teacher may share the student's frozen weights
+            rest = described._replace(extra=[name for name in described.extra if name != lost])
+            teacher = folder.with_its_teacher(path, rest, student or like).teacher
     if described.teacher is not None and like.config.causal:
         return Found(teacher, None, student and replace(student, fusion=fusion))
     return Found(student, fusion, teacher)

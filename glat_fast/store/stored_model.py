@@ -11,7 +11,9 @@ from glat_fast.archs.config import GLATConfig
 from glat_fast.archs.search import Fusion
 from glat_fast.errors import UserError
 from glat_fast.model.network import Network
+from glat_fast.model.screen import Screen
 from glat_fast.store import tensors
+from glat_fast.store.screens import FittedScreen
 from glat_fast.store.tensors import Weights
 from glat_fast.text.tokenizer import LANGUAGE_TAG, Tokenizer
 
@@ -27,6 +29,7 @@ class StoredModel:
     fusion: Fusion | None = None
     frozen: frozenset[str] = frozenset()  # the weights that have a file of their own
     teacher: "StoredModel | None" = None  # verifies what this model drafts
+    screen: FittedScreen | None = None  # of the vocabulary, for greedy search
 
     def rounded(self) -> "StoredModel":
         """To be stored in int8, and with the weights that it will then have."""
@@ -40,6 +43,8 @@ class StoredModel:
         with _Uninitialised():
             model = kind(self.config)
         model.load_state_dict(self.weights, whole, assign=True)
+        if self.screen is not None and self.screen.suits(self.config):
+            model.vocabulary.screen = Screen(self.screen.factors)
         return model
 
     def check(self, origin: object) -> "StoredModel":

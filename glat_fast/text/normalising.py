@@ -37,7 +37,10 @@ def completed(proto: bytes) -> bytes:
     with rule_file({piece.piece for piece in model.pieces}) as path:
         compiled = sentencepiece.SentencePieceNormalizer(rule_tsv=path).serialized_model_proto()
     spec = model.normalizer_spec
-    spec.name, spec.precompiled_charsmap = NAME, parse(compiled).normalizer_spec.precompiled_charsmap
+    spec.name, spec.precompiled_charsmap = (
+        NAME,
+        parse(compiled).normalizer_spec.precompiled_charsmap,
+    )
     spec.ClearField("normalization_rule_tsv")
     return model.SerializeToString()
 

@@ -78,7 +78,7 @@ def matched(sources: Sequence[Path], targets: Sequence[Path]) -> list[Files]:
 
 
 def sources_and_any_targets(path: Path, encoding: str) -> Iterator[tuple[str, ...]]:
-    """Each line alone; or its first two cells, if the file is named *.tsv or has tabs throughout."""
+    """Each line alone; or its first two cells, in a file named *.tsv or with tabs throughout."""
     with open_lines(path, encoding) as reader:
         lines = iter(reader)
         first = list(itertools.islice(lines, _TELLING_ROWS))

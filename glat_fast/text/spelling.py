@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-
 from glat_fast.errors import UserError
 from glat_fast.text.tokenizer import Tokenizer
 

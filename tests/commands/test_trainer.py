@@ -42,7 +42,10 @@ def test_source_text_alone_with_a_loss_of_ones_own(glat, both, tmp_path):
     result = imitate(both, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         imitate(both, tmp_path / "broken", stop_at=13)
-    assert "a run of `imitate`" in glat.refused("train", "--resume", "--out", tmp_path / "broken")
+    assert (
+        "a run of `imitate`"
+        in glat("train", "--resume", "--out", tmp_path / "broken", status=1).err
+    )
     imitate(both, tmp_path / "broken", resume=True)
     models = (GLAT.load(tmp_path / name).state_dict() for name in ("whole", "broken"))
     torch.testing.assert_close(*models, rtol=0, atol=0)
