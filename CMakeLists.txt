@@ -22,9 +22,7 @@ pybind11_add_module(_C NO_EXTRAS ${bridge_sources})
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 
-file(GLOB text_sources CONFIGURE_DEPENDS csrc/text/*.cpp)
-pybind11_add_module(_text NO_EXTRAS ${text_sources})
-set_target_properties(_text PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+pybind11_add_module(_text NO_EXTRAS csrc/text/module.cpp)
 
 # The same sources, once for each instruction set, each in a namespace of its own.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from glat_fast.text.notes import flags
 from glat_fast.text.options import TextOptions
 from glat_fast.text.segments import Languages, Segmenter
 
@@ -20,13 +21,26 @@ class Speller:
         return [re.sub("[^ -;=?-\\[\\]_a-z|äöüßé’“”„–$%£€°]", "", "".join(row)) for row in rows]
 
 
-def segmenter(target=None, **options):
-    return Segmenter(TextOptions(**options), Languages("en", target), Speller())
+class WideSpeller(Speller):
+    """It normalises, and lacks only a few characters."""
+
+    def decode(self, rows):
+        return [re.sub("[鑫Ä]", "", "".join(row)) for row in rows]
+
+
+def segmenter(target=None, speller=None, **options):
+    return Segmenter(TextOptions(**options), Languages("en", target), speller or Speller())
 
 
 def with_notes(model, lines, **options):
     segments = segmenter(**options).segment(lines)
-    return segments.finish([model(sentence) for sentence in segments.sentences])
+    return segments.finish(segments.restored([*map(model, segments.sentences)]))
+
+
+def flagged(written, source, **options):
+    """What a model's translation becomes, and its flags."""
+    (text,), notes = with_notes(lambda _: written, [source], **options)
+    return text, flags(notes.get(0, []))
 
 
 def through(model, lines, **options):

@@ -83,12 +83,12 @@ class WordCache {
 
 // What each piece writes. A run of spaces becomes one, and none is left at either end of a line.
 struct Spelling {
-  std::vector<std::u32string> surfaces;
+  std::vector<std::string> surfaces;
 
-  void append(const int64_t* ids, int64_t count, std::u32string& text) const {
+  void append(const int64_t* ids, int64_t count, std::string& text) const {
     const size_t start = text.size();
     for (int64_t i = 0; i < count; ++i) {
-      for (const char32_t c : surfaces.at(ids[i])) {
+      for (const char c : surfaces.at(ids[i])) {
         if (c != ' ' || (text.size() > start && text.back() != ' ')) text += c;
       }
     }

@@ -24,22 +24,25 @@ def translate(
     *,
     column: str = "text",
     output_column: str = "translation",
+    flags_column: str | None = None,
     actors: int = 1,
     cpus: int = 1,
     gpus: float = 0,
     **options: Any,
 ) -> ray.data.Dataset:
     """Every row gains `output_column`, which is null where `column` is. Rows may change order.
+    Any `flags_column` gets its flags with spaces between them, such as "retried doubtful".
 
     Each actor builds its own copy of `translator`, and has `cpus` threads and `gpus` of a GPU.
     `options` are those of `Translator.translate`.
     """
     translator.translate([], **options)  # a bad one is refused here, and not in every actor
+    added = [output_column, *filter(None, [flags_column])]
     if schema := dataset.schema(fetch_if_missing=False):  # to fetch it would run the steps before
-        _check_columns(schema.names, column, output_column)
+        _check_columns(schema.names, column, added)
     return dataset.map_batches(
         _Actor,
-        fn_constructor_args=(ray.put(translator), column, output_column, cpus, options),
+        fn_constructor_args=(ray.put(translator), column, added, cpus, options),
         batch_format="pyarrow",
         batch_size=window_lines("cuda" if gpus else "cpu"),
         compute=ray.data.ActorPoolStrategy(size=actors),
@@ -65,22 +68,26 @@ def translate_files(
     translated.write_parquet(os.fspath(out), mode=ray.data.SaveMode.ERROR)
 
 
-def _check_columns(names: list[str], column: str, output_column: str) -> None:
+def _check_columns(names: list[str], column: str, added: list[str]) -> None:
     if column not in names:
         raise UserError(f"the data has no column {column!r}, only {', '.join(names)}")
-    if output_column in names:
-        raise UserError(f"the data has a column {output_column!r} already: name another")
+    for index, name in enumerate(added):
+        if name in names or name in added[:index]:
+            raise UserError(f"the data has a column {name!r} already: name another")
 
 
 class _Actor:
     def __init__(
-        self, translator: Any, column: str, output_column: str, cpus: int, options: dict[str, Any]
+        self, translator: Any, column: str, added: list[str], cpus: int, options: dict[str, Any]
     ) -> None:
         torch.set_num_threads(cpus)
         self._translator: Translator = ray.get(translator)
-        self._column, self._output_column, self._options = column, output_column, options
+        self._column, self._added, self._options = column, added, options
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        _check_columns(batch.column_names, self._column, self._output_column)
-        lines = self._translator.translate(batch[self._column], **self._options)
-        return batch.append_column(self._output_column, pyarrow.array(lines, pyarrow.string()))
+        _check_columns(batch.column_names, self._column, self._added)
+        results = self._translator.results(batch[self._column], **self._options)
+        texts, flags = [x and x.text for x in results], [x and " ".join(x.flags) for x in results]
+        for name, cells in zip(self._added, (texts, flags), strict=False):
+            batch = batch.append_column(name, pyarrow.array(cells, pyarrow.string()))
+        return batch

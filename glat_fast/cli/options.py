@@ -83,7 +83,7 @@ Drafter = Annotated[
         help="A CTC model that drafts for an autoregressive one. The bundled one is 'default'.",
     ),
 ]
-Shortlist = Annotated[bool, Option(help="Use the model's shortlist, if it has one.")]
+Shortlist = Annotated[bool, Option(help="Use the model's shortlist or screen, if it has one.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the text that is read.")]
 
 _TEXT = {

@@ -1,7 +1,8 @@
-"""From a window's translated batches back to its lines."""
+"""From translated batches back to their sentences."""
 
 import heapq
 import re
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Running, Translated
-from glat_fast.text.segments import Notes, Segments
-from glat_fast.text.sentence import Align
+from glat_fast.text.edits import Align
+from glat_fast.text.notes import LOOPED, Note
 
 _LOOP = re.compile(r"(.{2,200}?)\1{2,}.{0,200}\Z")  # of a translation that never ended
 
@@ -18,6 +19,11 @@ _LOOP = re.compile(r"(.{2,200}?)\1{2,}.{0,200}\Z")  # of a translation that neve
 class Hypothesis(NamedTuple):
     text: str
     score: float  # a natural log-probability
+
+
+class Result(NamedTuple):
+    text: str
+    flags: list[str]  # of "cut", "copied", "repaired", "retried" and "doubtful"
 
 
 def best_choices(
@@ -51,49 +57,77 @@ def best_choices(
 
 
 class Answers:
+    """A `choice` has a candidate for each piece. By default that is its first."""
+
     def __init__(
         self,
-        segments: Segments,
+        sentences: list[str],
         pieces: Pieces,
         results: list[tuple[np.ndarray, Translated]],
         runner: Running,
         codec: Codec,
+        trims_loops: bool,
     ) -> None:
         """`results` has each batch with the indices of its pieces."""
-        self._segments, self._pieces, self._results = segments, pieces, results
+        self.sentences, self._pieces, self._results = sentences, pieces, results
         self._runner, self._codec, self._kept = runner, codec, runner.kept
         self._texts = np.full(len(pieces.sizes) * runner.kept, "", object)  # of each candidate
         for batch, found in results:
             texts = codec.decode_padded(found.tokens, found.lengths)
-            if found.cut is not None and segments.protected:
+            if found.cut is not None and trims_loops:
                 for row in np.flatnonzero(found.cut) * self._kept:
                     texts[row] = _LOOP.sub(r"\1", texts[row])
             self._texts[self._places(batch)] = texts
         self._texts = self._texts[self._places(pieces.originals)]
 
-    def lines(self) -> tuple[list[Any], Notes]:
-        """The notes are those of the first hypotheses."""
-        if (count := self._runner.n_best) is None:
-            return self._finished(self._texts.tolist(), None)
-        scores, sort_keys = self._numbers()
-        size, by_sentence = self._segments.lines, np.array(self._segments.owners, np.int64)
-        by_sentence[self._segments.phrases] = size  # a line that is not read
-        owners = np.array(self._pieces.each_with(by_sentence.tolist()), np.int64)
-        choices, possible = best_choices(self._texts.tolist(), sort_keys, owners, size + 1, count)
-        lines, notes = [dict[str, float]() for _ in range(size)], list[Notes]()
-        for choice, exists in zip(choices, possible[:, :size], strict=True):
-            places = np.arange(len(choice)) * self._kept + choice
-            texts, noted = self._finished(self._texts[places].tolist(), choice)
-            notes.append(noted)
-            totals = np.bincount(owners, scores.flat[places], len(lines)).astype(float).tolist()
-            for line in np.flatnonzero(exists).tolist():
-                lines[line].setdefault(texts[line], totals[line])  # a repair may make two alike
-        return [[Hypothesis(*pair) for pair in found.items()] for found in lines], notes[0]
+    def texts(self, choice: np.ndarray | None = None) -> list[str]:
+        """For each sentence."""
+        return self._pieces.joined(self._texts[self._chosen(choice)].tolist())
+
+    def scores(self, choice: np.ndarray) -> np.ndarray:
+        """For each sentence."""
+        count = len(self.sentences)
+        owners = np.array(self._pieces.each_with([*range(count)]), np.int64)
+        return np.bincount(owners, self._numbers[0].flat[self._chosen(choice)], count).astype(float)
+
+    def ranked(
+        self, owners: np.ndarray, lines: int, count: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each rank: a choice, and which lines have that rank. `owners` has each sentence's."""
+        by_piece = np.array(self._pieces.each_with(owners.tolist()), np.int64)
+        found = best_choices(self._texts.tolist(), self._numbers[1], by_piece, lines, count)
+        return zip(*found, strict=True)
+
+    def cuts(self) -> dict[int, list[Note]]:
+        """By their indices, the sentences that were too long, or whose translations were."""
+        pieces, notes = self._pieces, dict[int, list[Note]]()
+        for index, cut in pieces.cuts.items():
+            size = f"{cut.tokens} tokens, and the model takes {self._runner.max_source}"
+            warning = f"has a sentence of {size}: translated in {len(cut.pieces)} pieces"
+            notes[index] = [Note("cut", warning)]
+        looped = [batch[found.cut] for batch, found in self._results if found.cut is not None]
+        if any(map(len, looped)):
+            sentences = pieces.each_with([*range(pieces.sentences)])
+            for piece in np.flatnonzero(np.isin(pieces.originals, np.concatenate(looped))):
+                notes.setdefault(sentences[piece], []).append(LOOPED)
+        return notes
+
+    def align(self, index: int, choice: np.ndarray | None = None) -> Align | None:
+        """Of a sentence, if the model's frames tell."""
+        has_paths = bool(self._results) and self._results[0][1].paths is not None
+        if not (has_paths and self._pieces.sizes[original := int(self._pieces.originals[index])]):
+            return None
+        return partial(self._aligned, original, 0 if choice is None else int(choice[index]))
+
+    def _chosen(self, choice: np.ndarray | None) -> np.ndarray | slice:
+        kept = self._kept
+        return slice(None, None, kept) if choice is None else np.arange(len(choice)) * kept + choice
 
     def _places(self, batch: np.ndarray) -> np.ndarray:
         kept = self._kept
         return batch if kept == 1 else (batch[:, None] * kept + np.arange(kept)).ravel()
 
+    @cached_property
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """Scores and sort keys, [pieces, candidates]. A piece with no tokens costs nothing."""
         scores, sort_keys = np.zeros((2, len(self._pieces.sizes), self._kept))
@@ -103,19 +137,6 @@ class Answers:
                 found.scores if found.sort_keys is None else found.sort_keys
             )
         return scores[self._pieces.originals], sort_keys[self._pieces.originals]
-
-    def _finished(self, texts: list[str], choice: np.ndarray | None) -> tuple[list[str], Notes]:
-        """From one text for each piece: its first candidate, or the one in `choice`."""
-        has_paths = bool(self._results) and self._results[0][1].paths is not None
-
-        def align(index: int) -> Align | None:
-            if not (
-                has_paths and self._pieces.sizes[original := int(self._pieces.originals[index])]
-            ):
-                return None
-            return partial(self._aligned, original, 0 if choice is None else int(choice[index]))
-
-        return self._segments.finish(self._pieces.joined(texts), align)
 
     @cached_property
     def _homes(self) -> np.ndarray:
@@ -133,7 +154,7 @@ class Answers:
         number, row = self._homes[index].tolist()
         found, at = self._results[number][1], row * self._kept + candidate
         assert found.paths is not None
-        read = self._codec.encode_flat([self._segments.sentences[index][:offset]]).ids
+        read = self._codec.encode_flat([self.sentences[index][:offset]]).ids
         tokens = int(self._pieces.sizes[index]) + 1
         share = self._runner.share_written(found.paths[row], len(read), tokens)
         count = round(min(1, share) * int(found.lengths[at]))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from glat_fast import _text
 from glat_fast.errors import UserError
 from glat_fast.text.formats import Item
 from glat_fast.text.formats.lines import outside_code
@@ -26,8 +25,6 @@ def items(sentences: Any, protect: bool) -> Iterable[Item | None]:
         return _checked(sentences.astype(object).where(~sentences.isna(), None), nulls=True)
     if hasattr(sentences, "to_pylist"):
         return _checked(sentences.to_pylist(), nulls=True)
-    if isinstance(sentences, list) and _text.are_prose(sentences, MAX_LINE_BYTES // 4):
-        return sentences
     lines: Any = _checked(sentences, nulls=False)
     return outside_code(lines, lambda line: Record.kept(line, 0, line)) if protect else lines
 

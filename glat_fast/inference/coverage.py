@@ -11,8 +11,10 @@ from torch import Tensor
 
 from glat_fast.inference.codec import FlatCodec, Ragged
 
-BEST_COSINE = 0.6  # a copied name counts no more than a translated word
-MOST_LETTERS = 6  # that count in a piece's weight
+BEST_COSINE = 0.5  # a copied name counts no more than a translated word
+MOST_LETTERS = 10  # that count in a piece's weight
+# A source has so many more letters, of a usual cosine, so that one odd word does not fail a label.
+_PRIOR_LETTERS, _PRIOR = 10, 0.35
 MOST_PIECES = 1024  # a longer text is not judged: the cost is quadratic
 _SAMPLED_ROWS = 2048  # whose mean stands for the embedding's
 _BATCH_PIECES = 1024  # their vectors stay in a core's cache
@@ -43,6 +45,9 @@ class Coverage:
             found[rows] = self._of_ids(_padded(read, rows), _padded(written, rows))
         return found
 
+    def above(self, least: float, sources: list[str], translations: list[str]) -> np.ndarray:
+        return self(sources, translations) - least
+
     def _of_ids(self, read: np.ndarray, written: np.ndarray) -> np.ndarray:
         left, right = (torch.from_numpy(self._vectors[ids]).float() for ids in (read, written))
         with torch.autocast("cpu", enabled=False):
@@ -61,9 +66,6 @@ class Coverage:
         letters = (sum(map(str.isalpha, pieces[index])) for index in new.tolist())
         self._weights[new] = [min(count, MOST_LETTERS) for count in letters]
         self._known[new] = True
-
-
-_PRIOR, _PRIOR_LETTERS = 0.6, 1e-3
 
 
 def _padded(ids: Ragged, rows: np.ndarray) -> np.ndarray:

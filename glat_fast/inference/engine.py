@@ -1,10 +1,9 @@
-"""Translates a window of texts: cuts them, sorts their sentences by length, and runs batches."""
+"""Translates sentences: sorts them by length, and runs batches."""
 
 import itertools
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,35 +14,20 @@ from glat_fast.inference import lanes
 from glat_fast.inference.answers import Answers
 from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Pending, Running, Translated
-from glat_fast.text.notes import LOOPED, Note
-from glat_fast.text.segments import Notes, Segmenter, Segments
 
 GPU_BATCH_TOKENS = 65536
 LEAST_FOR_A_THREAD = 2048  # positions in a window; with fewer, lanes gain nothing
 _LANES = lanes.Lanes()
-_LABEL = re.compile(r"\s*+[^\W\d_]++[.:!?…]*+\s*+")
 
 _Result = TypeVar("_Result")
 _Batches = list[tuple[np.ndarray, Pending]]  # each with the indices of its pieces
 
 
-class Window(NamedTuple):
-    texts: list[str]
-    numbers: Sequence[int]  # of each one's line
-
-
-class Done(NamedTuple):
-    texts: list[Any]  # for each, a text or a list of hypotheses
-    notes: Notes
-    warnings: list[str]  # a worker cannot log them in order, or above the progress bar
-
-
-class _Started(NamedTuple):
-    segments: Segments
+class Started(NamedTuple):
+    sentences: list[str]
     pieces: Pieces
     batches: _Batches
-    warnings: list[str]
-    labels: dict[int, tuple[Any, list[Note]]]  # by their places: those that are done already
+    warnings: list[str]  # `finish` may add to them
 
 
 class Engine:
@@ -51,67 +35,32 @@ class Engine:
         self,
         runner: Running,
         codec: Codec,
-        segmenter: Segmenter,
         batch_tokens: int | None,
-        for_labels: "Callable[[], Engine] | None" = None,
         start: Callable[[np.ndarray, int], Pending] | None = None,
     ) -> None:
-        """`for_labels` makes the engine that takes a text of one word, if this one should not.
-
-        `start` stands for the runner's.
-        """
+        """`start` stands for the runner's."""
         if batch_tokens is None:
             on_cpu = runner.thread_tokens * torch.get_num_threads()
             batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
         if batch_tokens < 1:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
-        self._runner, self._codec, self._segmenter = runner, codec, segmenter
-        self._budget, self._for_labels = batch_tokens, for_labels and cache(for_labels)
+        self.runner, self._codec, self._budget = runner, codec, batch_tokens
         self._start_batch, self._laned = start or runner.start, runner.in_lanes and not start
-        self._started: _Started | None = None
         self.tokens = self.passes = 0  # of a left-to-right decoder, so far; an end is a token
 
-    def advance(self, window: Window | None) -> Done | None:
-        """Translate `window`. A GPU only starts it, and answers with the last call's window: it
-        then computes while the host tokenises and decodes.
-        """
-        started = None if window is None else self._start(window)
-        if self._runner.asynchronous:
-            started, self._started = self._started, started
-        return None if started is None else self._finish(started)
-
-    def at_once(self, window: Window) -> Done:
-        """For an engine that has no other window in hand."""
-        return self._finish(self._start(window))
-
-    def _labels(self, window: Window) -> dict[int, tuple[Any, list[Note]]]:
-        if self._for_labels is None:
-            return {}
-        words = (n for n, text in enumerate(window.texts) if " " not in text.strip())
-        places = [n for n in words if _LABEL.fullmatch(window.texts[n])]
-        if not places:
-            return {}
-        texts, numbers = ([part[n] for n in places] for part in window)
-        done = self._for_labels().at_once(Window(texts, numbers))  # type: ignore[arg-type]
-        return {at: (done.texts[n], done.notes.get(n, [])) for n, at in enumerate(places)}
-
-    def _start(self, window: Window) -> _Started:
-        texts, labels = window.texts, self._labels(window)
-        texts = ["" if n in labels else text for n, text in enumerate(texts)] if labels else texts
-        limit, segments = self._runner.max_source, self._segmenter.segment(texts)
-        if self._segmenter.tags:
-            self._segmenter.check_tags(segments, window.numbers)
-        pieces = Pieces(segments.sentences, self._codec, limit, self._segmenter.language)
+    def start(self, sentences: list[str], language: str) -> Started:
+        """A GPU computes them while the caller goes on. A long one is cut by `language`."""
+        pieces = Pieces(sentences, self._codec, self.runner.max_source, language)
         warnings: list[str] = []
         # Longest first: buffers then grow once, and a lack of memory shows at the start.
         order = (-pieces.sizes).argsort(kind="stable")[: np.count_nonzero(pieces.sizes)]
         launch = (
             self._in_lanes if self._laned and self._fills_lanes(pieces, order) else self._launch
         )
-        return _Started(segments, pieces, launch(pieces, order, warnings), warnings, labels)
+        return Started(sentences, pieces, launch(pieces, order, warnings), warnings)
 
     def _fills_lanes(self, pieces: Pieces, order: np.ndarray) -> bool:
-        runner = self._runner
+        runner = self.runner
         if len(order) < lanes.MOST_LANES or lanes.count() == 1:
             return False
         longest, mean = int(pieces.sizes[order[0]]), int(pieces.sizes[order].mean())
@@ -144,7 +93,7 @@ class Engine:
         while len(order):
             check()
             width = int(pieces.sizes[order[0]])
-            batch = order[: max(1, self._budget // sharers // self._runner.cost(width))]
+            batch = order[: max(1, self._budget // sharers // self.runner.cost(width))]
             source = pieces.ids.padded(batch, width)
             if pending := self._attempt(partial(self._start_batch, source, self._budget)):
                 launched.append((batch, pending))
@@ -153,37 +102,14 @@ class Engine:
                 self._halve(len(batch), width, warnings)
         return launched
 
-    def _finish(self, started: _Started) -> Done:
-        segments, pieces, batches, warnings, labels = started
+    def finish(self, started: Started, trims_loops: bool) -> Answers:
+        sentences, pieces, batches, warnings = started
         results = self._collect(pieces, batches, warnings)
         for batch, found in results:
             if found.passes is not None:
-                self.tokens += int(found.lengths[:: self._runner.kept].sum()) + len(batch)
+                self.tokens += int(found.lengths[:: self.runner.kept].sum()) + len(batch)
                 self.passes += int(found.passes.sum())
-        texts, notes = Answers(segments, pieces, results, self._runner, self._codec).lines()
-        for sentence, note in self._cuts(pieces, results):
-            if sentence not in segments.phrases:
-                notes.setdefault(segments.owners[sentence], []).append(note)
-        for at, (text, noted) in labels.items():
-            texts[at] = text
-            notes |= {at: noted} if noted else {}
-        return Done(texts, notes, warnings)
-
-    def _cuts(
-        self, pieces: Pieces, results: list[tuple[np.ndarray, Translated]]
-    ) -> Iterator[tuple[int, Note]]:
-        """The sentences that were too long, or whose translations were."""
-        for index, cut in pieces.cuts.items():
-            size = f"{cut.tokens} tokens, and the model takes {self._runner.max_source}"
-            yield (
-                index,
-                Note("cut", f"has a sentence of {size}: translated in {len(cut.pieces)} pieces"),
-            )
-        looped = [batch[found.cut] for batch, found in results if found.cut is not None]
-        if any(map(len, looped)):
-            sentences = pieces.each_with([*range(pieces.sentences)])
-            for piece in np.flatnonzero(np.isin(pieces.originals, np.concatenate(looped))):
-                yield sentences[piece], LOOPED
+        return Answers(sentences, pieces, results, self.runner, self._codec, trims_loops)
 
     def _collect(
         self, pieces: Pieces, launched: _Batches, warnings: list[str]
@@ -205,12 +131,12 @@ class Engine:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            if not self._runner.release():  # only now, since a traceback holds tensors
+            if not self.runner.release():  # only now, since a traceback holds tensors
                 break
         return None
 
     def _halve(self, rows: int, width: int, warnings: list[str]) -> None:
         if rows == 1:
             raise UserError("out of memory on one sentence: free some, or try another device")
-        self._budget = min(self._budget, rows * self._runner.cost(width) // 2)
+        self._budget = min(self._budget, rows * self.runner.cost(width) // 2)
         warnings.append(f"out of memory: going on with batches of {self._budget} tokens")

@@ -11,14 +11,17 @@ from glat_fast.archs.search import Search
 from glat_fast.glat import GLAT, Reranker
 from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
 from glat_fast.inference import columns, prepared
-from glat_fast.inference.answers import Hypothesis
+from glat_fast.inference.answers import Hypothesis, Result
 from glat_fast.inference.codec import FlatCodec
+from glat_fast.inference.coverage import Coverage
 from glat_fast.inference.cuda import queue_of
 from glat_fast.inference.drafter import Drafter, Pairing
 from glat_fast.inference.engine import Engine
 from glat_fast.inference.graphs import GraphRunner
 from glat_fast.inference.joining import MOST_TEXTS, Joiner
 from glat_fast.inference.model_spec import ModelSpec
+from glat_fast.inference.pipeline import Pipeline, SecondTry
+from glat_fast.inference.rescoring import log_probs
 from glat_fast.inference.runners import GreedyRunner, Runner
 from glat_fast.inference.windows import local_engine, translations, window_lines
 from glat_fast.model import int8
@@ -27,20 +30,22 @@ from glat_fast.store import pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.formats import Item
 from glat_fast.text.keywords import TextKeywords, spelt_out
-from glat_fast.text.languages import asked_for
-from glat_fast.text.notes import Tally
+from glat_fast.text.languages import asked_for, asked_from
+from glat_fast.text.notes import Tally, flags
 from glat_fast.text.options import TextOptions
 from glat_fast.text.segments import Languages, Segmenter
 from glat_fast.text.tokenizer import Tokenizer
 
 _REMEMBERED = 8  # searches and options
+SECOND_BEAM = 4
 
 
 class Translator:
     """Text in, text out. Make one with `Translator.load`. Several threads may share it,
     and their small calls then join in batches.
 
-    The interface is `load`, `translate`, `hypotheses` and `tokens_per_pass`. It can be pickled.
+    The interface is `load`, `translate`, `results`, `hypotheses` and `tokens_per_pass`.
+    It can be pickled.
     """
 
     def __init__(
@@ -59,6 +64,7 @@ class Translator:
         drafter = None if teacher is None else Drafter(model, teacher, paired)
         self._runner_for = lru_cache(_REMEMBERED)(partial(_runner, drafter))
         self._codec_for, self._languages_of = lru_cache(FlatCodec), lru_cache(self._languages)
+        self._coverage_for = lru_cache(lambda net, codec: Coverage(net.embedding, codec))
         self._segmenter_for = lru_cache(_REMEMBERED)(Segmenter)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,7 +92,8 @@ class Translator:
         names a CTC model that drafts for an autoregressive one, which must have all its pieces.
 
         The default device is a GPU if there is one. `precision` is "fp32", "bf16", "fp16" or, on a
-        CPU, "int8"; by default the fastest there. `shortlist=False` ignores a model's shortlist.
+        CPU, "int8"; by default the fastest there. `shortlist=False` ignores a model's shortlist
+        and its screen, and scores every piece.
         """
         spec = ModelSpec.of(
             path, drafter, device=device, precision=precision, shortlist=shortlist, prefix=prefix
@@ -107,7 +114,7 @@ class Translator:
         precision = resolve_precision(precision, device, True, fits_fp16)
         for net in networks:
             if not shortlist:
-                net.vocabulary.common = None
+                net.vocabulary.common = net.vocabulary.screen = None
             if precision == "int8":
                 int8.quantise(net.float())
             else:
@@ -141,7 +148,8 @@ class Translator:
         `split` cuts a line into sentences, by the rules of `language` (by default the model's), and
         keeps the space between them. `protect` sees that URLs, tags, format fields, numbers and the
         like come out as they went in, and whatever a regular expression in `keep` matches. Numbers
-        and units are written as `target_language` does, by default the model's.
+        and units are written as `target_language` does, by default the model's. It also checks
+        each sentence, and with `retry` translates one that fails again. `results` tells which.
 
         If the model has a teacher, the text is the teacher's. Its student drafts at most `draft`
         tokens for each of its passes, by default as many as pay. With a `tolerance`, a drafted
@@ -157,6 +165,25 @@ class Translator:
         """
         search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
         return self.run(sentences, search, batch_tokens, TextOptions.of(**text))
+
+    @spelt_out
+    def results(
+        self,
+        sentences: Iterable[str],
+        lengths: int = 1,
+        reranker: "Translator | str | os.PathLike[str] | None" = None,
+        batch_tokens: int | None = None,
+        *,
+        iterations: int | None = None,
+        beam: int | None = None,
+        one_pass: bool = False,
+        tolerance: float = 0.0,
+        draft: int | None = None,
+        **text: Unpack[TextKeywords],
+    ) -> list[Result]:
+        """As `translate`, with each line's flags: a "doubtful" one needs a person's eye."""
+        search = Search(lengths, reranker, iterations, beam, None, one_pass, tolerance, draft)
+        return self.run(sentences, search, batch_tokens, TextOptions.of(**text), flagged=True)
 
     @spelt_out
     def hypotheses(
@@ -189,36 +216,73 @@ class Translator:
         batch_tokens: int | None,
         options: TextOptions,
         warns: bool = True,
+        flagged: bool = False,
     ) -> list[Any]:
-        """`translate` or `hypotheses`, for the rest of the package."""
+        """`translate`, `results` or `hypotheses`, for the rest of the package."""
         items = columns.items(sentences, options.protect)
         small = isinstance(sentences, list | tuple) and len(sentences) <= MOST_TEXTS
-        engine = self.engine(search, batch_tokens, options, joins=small and not forced())
+        pipeline = self.pipeline(search, batch_tokens, options, joins=small and not forced())
         most, tally = window_lines(self.model.embedding.device.type), Tally()
-        advance, translated = local_engine(engine), list[Any]()
+        advance, translated = local_engine(pipeline), list[Any]()
         for batch, done in translations([advance], items, most):
             for index in sorted(done.notes) if warns else ():
                 tally.warn(batch.window.numbers[index], done.notes[index])
-            translated += done.texts if batch.plain else _with_kept(batch.items, done.texts, search)
+            texts = done.texts
+            if flagged:
+                texts = [Result(x, flags(done.notes.get(n, []))) for n, x in enumerate(texts)]
+            translated += texts if batch.plain else _with_kept(batch.items, texts, search, flagged)
+        engine = pipeline.engine
         self._latest.tokens_per_pass = engine.tokens / engine.passes if engine.passes else None
         return translated
 
-    def engine(
+    def pipeline(
         self, search: Search, batch_tokens: int | None, options: TextOptions, joins: bool = False
-    ) -> Engine:
+    ) -> Pipeline:
         """If it `joins`, its batches may go with those of other threads."""
+        net, engine = self._engine(search, batch_tokens, joins)
+        codec, languages = self._codec_for(net.tokenizer), self._languages_of(net)
+        coverage = second = for_labels = None
+        if options.protect and (least := self._least_coverage(net)) is not None:
+            coverage = partial(self._coverage_for(net, codec).above, least)
+        if options.retries and (again := self._second_search(net, search)):
+            second = SecondTry(
+                lambda: self._engine(again, batch_tokens, joins)[1], partial(log_probs, net, codec)
+            )
+        if self.teacher and net is self.model and options.protect:  # a student breaks a lone word
+            once = replace(options, retry=False)
+            for_labels = partial(self.pipeline, Search(n_best=search.n_best), batch_tokens, once)
+        segmenter = self._segmenter_for(options, languages, codec)
+        return Pipeline(engine, segmenter, coverage, second, for_labels)
+
+    def _engine(self, search: Search, batch_tokens: int | None, joins: bool) -> tuple[GLAT, Engine]:
         net, settled = self.settled(search)
         if search.reranker is None:
             runner = self._runner_for(net, settled, choose(net.embedding.device))
         else:
             runner = Runner(net, replace(settled, reranker=self._reranker(search.reranker)))
-        codec = self._codec_for(net.tokenizer)
-        segmenter = self._segmenter_for(options, self._languages_of(net), codec)
-        for_labels = None
-        if self.teacher and net is self.model and options.protect:  # a student breaks a lone word
-            for_labels = partial(self.engine, Search(n_best=search.n_best), batch_tokens, options)
         start = partial(self._joiner.start, search, runner) if joins else None
-        return Engine(runner, codec, segmenter, batch_tokens, for_labels, start)
+        return net, Engine(runner, self._codec_for(net.tokenizer), batch_tokens, start)
+
+    def _second_search(self, net: GLAT, search: Search) -> Search | None:
+        """Only a greedy search that the user did not ask for has a second try."""
+        if not net.config.causal or search.beam is not None or (search.n_best or 1) > 1:
+            return None
+        if net is self.teacher and self._student_fits(net):
+            return Search(one_pass=True)
+        return Search(beam=SECOND_BEAM)
+
+    def _student_fits(self, teacher: GLAT) -> bool:
+        """Whether it writes its teacher's language. A new prefix does not change what it learnt."""
+        wanted, own = self._languages_of(teacher), self._languages_of(self.model)
+        if self._spec and self._spec.prefix is not None and self._spec.drafter is None:
+            learnt = self.model.config.language, self.model.config.target_language
+            return wanted.target is not None and wanted[:2] == learnt
+        return all(a == b or None in (a, b) for a, b in zip(wanted[:2], own[:2], strict=True))
+
+    def _least_coverage(self, net: GLAT) -> float | None:
+        """A prefix that names no language, such as "summarize:", asks for no translation."""
+        asked = self._spec and self._spec.prefix
+        return None if asked and not asked_for(asked) else net.config.least_coverage
 
     def settled(self, search: Search) -> tuple[GLAT, Search]:
         """The network whose text it is, and the search, checked against that."""
@@ -226,11 +290,12 @@ class Translator:
         return net, net.settled(search, has_drafter=self.teacher is not None)
 
     def _languages(self, net: GLAT) -> Languages:
-        """A prefix, if it names a target, knows better than the config."""
+        """A prefix, if it names a language, knows better than the config."""
         assert net.tokenizer is not None
         config, pieces = net.config, net.tokenizer.vocabulary
         prefix = "".join(pieces[index] for index in config.prefix).replace("▁", " ").strip()
-        return Languages(config.language, asked_for(prefix) or config.target_language, self._tags)
+        source = asked_from(prefix) or config.language
+        return Languages(source, asked_for(prefix) or config.target_language, self._tags)
 
     def _reranker(self, name: "Translator | str | os.PathLike[str]") -> Reranker:
         if not isinstance(name, Translator):
@@ -265,12 +330,14 @@ def _runner(drafter: Drafter | None, model: GLAT, search: Search, backend: str) 
     return Runner(model, search)
 
 
-def _with_kept(items: list[Item], texts: list[Any], search: Search) -> Iterator[Any]:
+def _with_kept(items: list[Item], texts: list[Any], search: Search, flagged: bool) -> Iterator[Any]:
     rest = iter(texts)
     for item in items:
         if isinstance(item, str):
             yield next(rest)
         elif item is columns.NULL:
             yield None
+        elif flagged:
+            yield Result(item.source, [])
         else:
             yield item.source if search.n_best is None else [Hypothesis(item.source, 0.0)]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from glat_fast.errors import UserError
-from glat_fast.inference.engine import Done, Engine, Window
+from glat_fast.inference.pipeline import Done, Pipeline, Window
 from glat_fast.text.formats import Item
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,9 @@ def window_lines(device_type: str) -> int:
     return CPU_WINDOW_LINES if device_type == "cpu" else GPU_WINDOW_LINES
 
 
-def local_engine(engine: Engine) -> Advance:
+def local_engine(pipeline: Pipeline) -> Advance:
     def advance(window: Window | None) -> Callable[[], Done | None]:
-        done = engine.advance(window)
+        done = pipeline.advance(window)
         return lambda: done
 
     return advance

@@ -5,10 +5,16 @@ import unicodedata
 from functools import lru_cache
 from typing import Protocol
 
-_JOINERS = "\u200c\u200d"
-_JOINED = re.compile(
-    f"[\u0600-\u0dff][{_JOINERS}]"
-)  # they are spelling in Arabic and Indic scripts
+_JOINERS = "\u200b\u200c\u200d"
+# They are spelling in Arabic and Indic scripts, and part the words of Thai.
+_JOINED = re.compile("[\u0600-\u0dff][\u200c\u200d]|[\u0e00-\u0eff]\u200b")
+_ALTERED = (
+    "<su",
+    "<fraction",
+    "<circle",
+    "<font",
+    "<square",
+)  # 10⁶ is not 106, but a wide ? is a ?
 
 
 class Speller(Protocol):
@@ -34,20 +40,24 @@ class Alphabet:
         return self._unspelt.intersection(text)
 
     def for_model(self, text: str) -> str:
-        """With accents composed, and no invisible character but a joiner that it can spell."""
+        """With accents composed, and no invisible character but a joiner that it can read."""
         if text.isascii():
             return text
-        joiners = set(_JOINERS) - self.unspelt(_JOINERS) if _JOINED.search(text) else ()
+        joiners = [x for x in _JOINERS if self.spells(x) or not self.pieces(x)]
+        joiners *= _JOINED.search(text) is not None
         invisible = {ord(c): None for c in set(text) if is_invisible(c) and c not in joiners}
         return unicodedata.normalize("NFC", text.translate(invisible))
 
     def _spells(self, text: str) -> bool:
-        """White space need not come back as it was, and nor need an ellipsis.
+        """White space need not come back as it was, and nor need a variant of a character.
 
         A tokenizer of whole words may spell a word, and none of its letters.
         """
         (spelt,) = self._speller.decode(self._speller.encode([text]))
-        return spelt == text or text.isspace() or (text, spelt) == ("…", "...")
+        if spelt == text or text.isspace():
+            return True
+        altered = any(unicodedata.decomposition(x).startswith(_ALTERED) for x in text)
+        return not altered and spelt == unicodedata.normalize("NFKC", text)
 
     def _pieces(self, word: str) -> int:
         return len(self._speller.encode([word])[0])

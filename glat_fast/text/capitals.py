@@ -1,4 +1,6 @@
-"""Text in capitals, which a model has hardly seen, is given to it in ordinary case."""
+"""Text in capitals or in lower case, which a model has hardly seen, is given to it recased."""
+
+import re
 
 import regex
 
@@ -6,12 +8,28 @@ from glat_fast.text.alphabet import Alphabet
 
 _WORD = regex.compile(r"(?<![\p{L}\p{M}]['’])\p{L}[\p{L}\p{M}]*+|(?P<ending>\p{L}++)")
 _CAPITALS = regex.compile(r"\p{Lu}{2}")
+_CASELESS = regex.compile(r"\p{Lo}")
+_FIRST_WORD = re.compile(r"[\"'“‘„«(¿¡]*+([^\W\d_]++)(?![\w@/]|\.\w)")
+_LONE_I = re.compile(r"i(?<![^ \"“(]i)(?=[ ,!?]|['’](?:m|d|ve|ll)\b|\.?\Z)")
 _KNOWN_PIECES = 2  # a word of more is likelier a name
 
 
 def in_capitals(text: str) -> bool:
     """ß has no capital in common use."""
-    return text.replace("ß", "").isupper() and _CAPITALS.search(text) is not None
+    upper = text.replace("ß", "").isupper()
+    return upper and _CAPITALS.search(text) is not None and not _CASELESS.search(text)
+
+
+def recased(text: str, alphabet: Alphabet, language: str, begins: bool) -> str:
+    """With a capital for its first word and for "i", unless the model knows only lower case."""
+    english = language == "en" and alphabet.pieces("The") == 1 and alphabet.spells("The")
+    text = _LONE_I.sub("I", text) if english else text
+    if not (begins and (first := _FIRST_WORD.match(text)) and (word := first[1]).islower()):
+        return text
+    known = english or alphabet.pieces(word.title()) <= alphabet.pieces(word)
+    if not (known and alphabet.spells(word.title())):
+        return text
+    return text[: first.start(1)] + word.title() + text[first.end(1) :]
 
 
 def ordinary(text: str, alphabet: Alphabet, begins: bool) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import regex
 
-from glat_fast.text.edits import Place
+from glat_fast.text.edits import Align
 
 FIRST_HELD = 0xF0000  # in these texts a protected span is one private character, from this on
 _HELD = r"[\U000F0000-\U000F00FF]"
@@ -35,13 +35,13 @@ class Enclosure:
             yield from child.descendants()
 
 
-def enclosed(output: str, whole: Enclosure, place: Place) -> str:
+def enclosed(output: str, whole: Enclosure, place: Align) -> str:
     """`output` with the marks of all that `whole` holds."""
     return _Fitting(output, place).within(whole, 0, len(output))
 
 
 class _Fitting:
-    def __init__(self, output: str, place: Place) -> None:
+    def __init__(self, output: str, place: Align) -> None:
         self._output, self._place = output, place
 
     def within(self, parent: Enclosure, start: int, end: int) -> str:

@@ -1,4 +1,4 @@
-"""Names of languages, and whether a sentence is in the target language already."""
+"""Names of languages, their scripts, and which of two a sentence is in."""
 
 import re
 from contextlib import suppress
@@ -6,12 +6,14 @@ from functools import cache
 
 import babel
 import pycld2
-
-from glat_fast import _text
+import regex
 
 _LEAST_WORDS = 3  # fewer are as likely a name, or the same in both languages
 # Words of a source language that no target has.
 _SURE = {"en": "the and with that you from this have they which were been would said"}
+_SURELY = {code: re.compile(f" (?:{x.replace(' ', '|')}) ") for code, x in _SURE.items()}
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_UNSPACED = regex.compile(UNSPACED)
 # Of a pair: common words of each that the other lacks, but for names such as Bank of America.
 _COMMON = {
     ("en", "de"): (
@@ -45,20 +47,38 @@ def asked_for(prefix: str) -> str | None:
     return next((code for code, name in names if task and name == task[1].title()), None)
 
 
+def asked_from(prefix: str) -> str | None:
+    """The source of a T5 task."""
+    task = re.search(r"(\w+) (?:in)?to \w", prefix)
+    return asked_for(f"to {task[1]}") if task else None
+
+
+def is_spaced(character: str) -> bool:
+    """Whether it is a letter or a digit of a script that has spaces between its words."""
+    return character.isalnum() and (character.isascii() or not _UNSPACED.match(character))
+
+
 @cache
-def telling_words(source: str, target: str | None) -> _text.TellingWords:
+def telling_words(source: str, target: str | None) -> tuple[frozenset[str], frozenset[str]]:
+    """Those of the source language, and those of the target's."""
     common, ours = _COMMON.get((source, target or ""), ("", ""))
-    return _text.TellingWords(_SURE.get(source, "").split(), common.split(), ours.split())
+    return frozenset(f"{_SURE.get(source, '')} {common}".split()), frozenset(ours.split())
 
 
 def is_translated(sentence: str, source: str, target: str | None) -> bool:
-    if target in (None, source) or telling_words(source, target).settle(sentence):
+    """Its common words tell most sentences of the source language, at a tenth of CLD2's cost."""
+    if not target or target == source or (source in _SURELY and _SURELY[source].search(sentence)):
         return False
+    (theirs, ours), words = telling_words(source, target), re.findall(r"\w+", sentence.lower())
+    if ours and ours.isdisjoint(words) and not theirs.isdisjoint(words):
+        return False
+    return is_in(sentence, target, target)
+
+
+def is_in(sentence: str, language: str, hint: str | None) -> bool:
     if sentence.count(" ") + 1 < _LEAST_WORDS and sentence.isascii():
         return False
     with suppress(pycld2.error):  # it lacks the language, or meets a control character
-        sure, _, ((_, code, *_), *_) = pycld2.detect(
-            sentence, isPlainText=True, hintLanguage=target
-        )
-        return sure and code.partition("-")[0] == target
+        sure, _, ((_, code, *_), *_) = pycld2.detect(sentence, isPlainText=True, hintLanguage=hint)
+        return sure and code.partition("-")[0] == language
     return False

@@ -1,7 +1,9 @@
 """Cuts a text into sentences, and the things between them that are copied as they are."""
 
+import bisect
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -10,10 +12,8 @@ import regex
 from glat_fast.text import languages, sentences, spans, templates
 from glat_fast.text.options import TextOptions
 from glat_fast.text.placeholders import MOST_IN_A_SENTENCE
-from glat_fast.text.sentence import Copied, Guard, Guarded, Sentence
+from glat_fast.text.sentence import Copied, Guard, Guarded, Prose, Sentence
 from glat_fast.text.span import Kind, Span, between
-
-Part = str | Sentence
 
 MOST_NUMBERS = 16  # in a sentence; among more, a model loses its place
 _MOST_NESTED = 8  # of ICU's choices
@@ -22,10 +22,32 @@ _WORD = regex.compile(r"[\p{L}\p{M}]{2}|\p{Lo}")
 _ABBREVIATION = re.compile(r"[A-Z]{2,6}")
 _DIGITS = re.compile(r"[0-9]+(?:[.,:][0-9]+)*")
 _HARD_SPACE = re.compile("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
+# Prose with nothing to protect. It may miss such a text, but a pattern in spans.py must fail here.
+_PLAIN = re.compile(
+    r"""["“‘']?[A-Za-z](?!\))(?:[A-Za-z ,'"()’‘“”–—£€À-ÖØ-öø-ž]++|-(?:(?<=\w-)(?=\w)|(?= ))"""
+    r"""|[:;](?![^ ])|[.!?](?<![wW]{3}\.)(?![^ "”’)A-Z])"""
+    r"""|\$?[0-9]++(?:[.:][0-9]++|(?:,[0-9]{3})++)?+(?:%(?![^ ,.)]))?+(?![-.,;/ ]{1,3}\d)"""
+    r"){1,30}+(?<! )"
+)
+_SMALL_LETTERS = re.compile("[a-z]{2}")
 # Bullets, numbers, boxes to tick, and Markdown's headings and quotations.
 _LIST_MARKS = re.compile(
     r"\s*+(?:(?:[-*+•◦‣▪·–—]|#{1,6}|>+|\d{1,3}(?:\.\d{1,3})*[.)]|\(?[a-z\d]\)|\[[ xX]\])\s++)*+"
 )
+
+
+class Gap(NamedTuple):
+    """The space between two sentences. Chinese and Japanese have none: their stops are wide."""
+
+    text: str
+    was_wide: bool
+
+    def after(self, translation: str) -> str:
+        wide = _ends_wide(translation)
+        return self.text if wide == self.was_wide else "" if wide else self.text or " "
+
+
+Part = str | Gap | Sentence
 
 
 class Layout(NamedTuple):
@@ -37,6 +59,20 @@ class Cutter:
     def __init__(self, options: TextOptions, guard: Guard) -> None:
         self._options, self._guard = options, guard
         self._keep = [re.compile(pattern) for pattern in options.keep]
+
+    def plain(self, text: str) -> Sentence | None:
+        """A short way for most lines of prose: what `layout` would make its only part."""
+        guard, options = self._guard, self._options
+        if self._keep or not (_PLAIN.fullmatch(text) and _SMALL_LETTERS.search(text)):
+            return None
+        if guard.alphabet.unspelt(text) or (len(text) >= 200 and spans.LONG_RUN.match(text)):
+            return None
+        if options.split and any(sentences.starts(text, [], guard.source)):
+            return None
+        if not options.protect:
+            return Sentence(text)
+        copied = languages.is_translated(text, guard.source, guard.target)
+        return Copied(text) if copied else Prose(text, guard)
 
     def layout(self, text: str, depth: int = 0) -> Layout:
         if not self._options.protect:
@@ -73,7 +109,8 @@ class Cutter:
         return Layout([part for each in layouts for part in each.parts], join)
 
     def _spans(self, text: str) -> list[Span]:
-        return spans.find(text, self._guard.alphabet, self._keep, self._options.format)
+        guard = self._guard
+        return spans.find(text, guard.alphabet, self._keep, self._options.format, guard.source)
 
     def _parts(self, text: str, found: list[Span]) -> list[Part]:
         """The strings and the sentences' own texts add up to `text`."""
@@ -84,11 +121,14 @@ class Cutter:
             (marks, *_), (block, inside, _) = _cut(block, inside, [(start, start)])
             parts.append(marks)
             starts = sentences.starts(block, inside, self._guard.source) if options.split else ()
-            for sentence, own, _ in _cut(block, inside, [(at, at) for at in starts]):
+            gaps = [(_gap_before(block, at, inside), at) for at in starts]
+            for number, (sentence, own, gap) in enumerate(_cut(block, inside, gaps)):
                 own = _joined(sentence, own)
                 cuts = _crowding(sentence, own) if options.protect else []
-                for piece, held, copied in _cut(sentence, own, cuts):
-                    parts += *self._trimmed(piece, held), copied
+                for index, (piece, held, copied) in enumerate(_cut(sentence, own, cuts)):
+                    parts += *self._trimmed(piece, held, begins=not index), copied
+                read = (sentence[a:b] for a, b in between(own, 0, len(sentence)))
+                parts.append(Gap(gap, _ends_wide("".join(read))) if number < len(gaps) else "")
             parts.append(after)
         return [part for part in parts if part]
 
@@ -103,7 +143,7 @@ class Cutter:
                     breaks.append(space.span())
         return sorted(breaks)
 
-    def _trimmed(self, text: str, held: list[Span]) -> list[Part]:
+    def _trimmed(self, text: str, held: list[Span], begins: bool) -> list[Part]:
         """The model sees neither the space and marks at either end, nor a text without a word."""
         start, end = _inside_marks(text, held)
         if start >= end:
@@ -116,7 +156,8 @@ class Cutter:
         if not _WORD.search(prose) or self._is_abbreviation(core):
             return [text]
         copied = languages.is_translated(prose, guard.source, guard.target)
-        return [text[:start], Copied(core) if copied else Guarded(core, held, guard), text[end:]]
+        sentence = Copied(core) if copied else Guarded(core, held, guard, begins)
+        return [text[:start], sentence, text[end:]]
 
     def _is_abbreviation(self, text: str) -> bool:
         """STOP is a word that the model knows, and SKU is not."""
@@ -125,6 +166,15 @@ class Cutter:
             bool(_ABBREVIATION.fullmatch(text))
             and min(pieces(text.lower()), pieces(text.title())) > 1
         )
+
+
+def _gap_before(text: str, at: int, found: list[Span]) -> int:
+    before = bisect.bisect_left(found, at, key=lambda span: span.start)
+    return at - (text[at - 1] == " " and not (before and found[before - 1].end >= at))
+
+
+def _ends_wide(text: str) -> bool:
+    return unicodedata.east_asian_width(text.rstrip('"”’ ')[-1:] or " ") in "WF"
 
 
 def _inside_marks(text: str, held: list[Span]) -> tuple[int, int]:
@@ -204,6 +254,7 @@ def _joined(text: str, found: list[Span]) -> list[Span]:
                 span = Span(first.start, span.end, inner[0].kind if inner else Kind.MARK)
         if joined and span.kind in _HELD and joined[-1].kind in _HELD and touches(joined[-1], span):
             last = joined.pop()
-            span = Span(last.start, span.end, span.kind if span.kind is last.kind else Kind.FIELD)
+            kind = span.kind if span.kind is last.kind else Kind.FIELD
+            span = Span(last.start, span.end, kind, doubtful=last.doubtful or span.doubtful)
         joined.append(span)
     return joined

@@ -2,7 +2,6 @@
 
 import re
 
-from glat_fast import _text
 from glat_fast.text.alphabet import Alphabet
 
 UNKNOWN = "\ufffd"  # what an unknown piece is written as
@@ -17,6 +16,16 @@ _STARTS = {
     "lfilter lgemälde lkrise lexport limport lmarkt lreserv lunter lpumpe lteppich lbohr lfarb",
 }
 _AFTER_AE, _AFTER_OE = (x.replace(" ", "|").replace(".", r"\b") for x in _STARTS.values())
+# A student leaves no mark, or writes Ae and Oe.
+_UNMARKED = re.compile(rf"[ \"„(-](?:Ae)?(?=({_AFTER_AE}))|[ \"„(-](?:Oe)?(?=({_AFTER_OE}))")
+# These may as well be scraps of other words. Each needs such a word in an English source.
+_CUES = {
+    "l": "oil|petrol|crude", "ko": "eco|organic|green", "fen": "oven|stove|furnace|kiln",
+    "nder": "chang|amend|alter|modif|edit|revis|adjust|shift|switch|differ|correct|reform|turn",
+    "rger": "ang|annoy|troubl|hassle|upset|irritat|frustrat|bother", "lte": "old|elder|senior",
+    "ra": "era|age", "ste": "branch|limb", "ther": "ether", "cker": "field|acre", "xte": "axe",
+    "mter": "offic|post|authorit", "pfel": "apple", "hre": "ear|wheat", "chtung": "ban|outlaw",
+}  # fmt: skip
 # By the target language: each letter, and where it is missing. An unknown piece marks the place.
 _MARKED = {
     "de": {"Ö": f"{UNKNOWN}(?={_AFTER_OE}|l[a-z])(?!lte)", "Ä": f"{UNKNOWN}(?={_AFTER_AE})"},
@@ -37,12 +46,10 @@ _IN_A_WORD = re.compile(rf"(?<=[^\W\d]){UNKNOWN}(?=[^\W\d])|{UNKNOWN}(?=([a-zß-
 
 
 class Letters:
-    def __init__(self, language: str | None, alphabet: Alphabet) -> None:
-        self._alphabet = alphabet
-        self._marked = {x: re.compile(at) for x, at in _MARKED.get(language or "", {}).items()}
-        # A student leaves no mark, or writes Ae and Oe.
-        unmarked = language == "de" and bool(alphabet.unspelt("ÄÖ"))
-        self.umlauts = _text.Umlauts(*(x.split() * unmarked for x in _STARTS.values()))
+    def __init__(self, source: str, target: str | None, alphabet: Alphabet) -> None:
+        self._alphabet, self._has_cues = alphabet, source == "en"
+        self._marked = {x: re.compile(at) for x, at in _MARKED.get(target or "", {}).items()}
+        self._unmarked = target == "de" and bool(alphabet.unspelt("ÄÖ"))
 
     def restored(self, output: str, source: str) -> str:
         """A letter that cannot be told stays marked. Any other unknown piece was punctuation."""
@@ -50,7 +57,19 @@ class Letters:
             for letter, place in self._marked.items():
                 output = place.sub(letter, output)
             output = without_unknown(_IN_A_WORD.sub(self._kept, output)).replace("\0", UNKNOWN)
-        return self.umlauts.restored(output, source)
+        if self._unmarked and _UNMARKED.search(spaced := f" {output}"):
+            return _UNMARKED.sub(lambda match: self._with_umlaut(match, source), spaced)[1:]
+        return output
+
+    def _with_umlaut(self, match: re.Match[str], source: str) -> str:
+        """A word of the source is left as it is, and so are litres."""
+        rest, before = match[1] or match[2], match.string[match.start() - 1]
+        word = re.split(r"\W", match.string[match.start() + 1 :], maxsplit=1)[0]
+        stem = max((x for x in _CUES if rest.startswith(x)), key=len, default=None)
+        cued = not stem or (self._has_cues and re.search(rf"(?i)\b(?:{_CUES[stem]})", source))
+        if not cued or (rest == "l" and before.isdecimal()) or re.search(rf"\b{word}\b", source):
+            return match[0]
+        return match[0][0] + ("Ä" if match[1] else "Ö")
 
     def _kept(self, match: re.Match[str]) -> str:
         """Before a whole word it was a quote."""

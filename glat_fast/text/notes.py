@@ -8,6 +8,7 @@ from typing import NamedTuple
 log = logging.getLogger(__name__)
 
 FLAGS = {"cut": "cut", "copied": "copied untranslated", "repaired": "repaired"}
+FLAGS |= {"retried": "retried", "doubtful": "doubtful"}
 MOST_WARNINGS = 100  # in one job
 
 
@@ -16,7 +17,7 @@ class Note(NamedTuple):
     warning: str = ""  # follows the line's number
 
 
-REPAIRED, ALREADY = Note("repaired"), Note("copied")
+REPAIRED, RETRIED, DOUBTFUL, COPIED = map(Note, ("repaired", "retried", "doubtful", "copied"))
 NOTHING = Note("copied", "has a sentence for which the model wrote no word")
 LOOPED = Note("cut", "has a sentence whose translation did not end, and was cut")
 

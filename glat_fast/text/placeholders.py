@@ -5,7 +5,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from glat_fast.text.edits import Edit, Place
+from glat_fast.text.edits import Align, Edit
 from glat_fast.text.span import Kind
 
 MOST_IN_A_SENTENCE = 9
@@ -40,8 +40,10 @@ class Placeholders:
             return []
         return [*_trace(self.stem).finditer(text)]
 
-    def restorations(self, held: list[Held], output: str, place: Place) -> list[Edit]:
-        """One edit for each span, and one to remove each trace that is left over."""
+    def restorations(self, held: list[Held], output: str, place: Align) -> tuple[list[Edit], int]:
+        """One edit for each span, and one to remove each trace that is left over; and how many
+        spans the model lost.
+        """
         spare, slots = self.traces(output), dict[int, tuple[int, int]]()
         traces = spare.copy()
 
@@ -65,7 +67,7 @@ class Placeholders:
             )
             for span, slot in zip(held, places, strict=True)
         ]
-        return edits + [Edit(*trace.span(), "") for trace in spare]
+        return edits + [Edit(*trace.span(), "") for trace in spare], len(held) - len(slots)
 
 
 @cache

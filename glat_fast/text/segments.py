@@ -2,19 +2,19 @@
 
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from glat_fast.errors import UserError
 from glat_fast.text.alphabet import Alphabet, Speller
+from glat_fast.text.check import Checked
+from glat_fast.text.edits import Align
 from glat_fast.text.languages import language_code
-from glat_fast.text.layout import Cutter, Layout, Part
+from glat_fast.text.layout import Cutter, Gap, Layout
 from glat_fast.text.letters import Letters
-from glat_fast.text.notes import REPAIRED, Note
+from glat_fast.text.notes import DOUBTFUL, Note
 from glat_fast.text.options import TextOptions
-from glat_fast.text.plain import Bare, Plain
-from glat_fast.text.sentence import Align, Guard, Guarded, Sentence
+from glat_fast.text.sentence import Guard, Sentence
 
 DEFAULT_LANGUAGE = "en"
 # Many programs end a line at these, so they would put an output's lines out of step.
@@ -40,25 +40,24 @@ class Segmenter:
         self.language = language_code(options.language or languages.source or DEFAULT_LANGUAGE)
         target, alphabet = options.target_language or languages.target, Alphabet(speller)
         target = target and language_code(target)
-        self.guard = Guard(alphabet, Letters(target, alphabet), self.language, target)
-        self._cutter, self.plain = Cutter(options, self.guard), Plain(self.guard, options)
+        letters = Letters(self.language, target, alphabet)
+        self._cutter = Cutter(options, Guard(alphabet, letters, self.language, target))
 
     def segment(self, texts: list[str]) -> "Segments":
-        cut = {at: made or self._layout(texts[at]) for at, made in self._others(texts).items()}
-        return Segments(texts, cut, self)
+        return Segments([self._whole(text) or self._layout(text) for text in texts])
 
     def check_tags(self, segments: "Segments", lines: Sequence[int]) -> None:
-        for sentence, owner in zip(segments.sentences, segments.owners, strict=True):
-            if not sentence.startswith(self.tags):
+        for first, owner in zip(segments.firsts, segments.owners, strict=False):
+            if not all(x.startswith(self.tags) for x in segments.sentences[first : first + 1]):
                 raise UserError(
                     f"the model needs the target language's tag, and line {lines[owner]} has "
                     f"none: give --prefix one of {' '.join(self.tags)}"
                 )
 
-    def _others(self, texts: list[str]) -> dict[int, Layout | None]:
+    def _whole(self, text: str) -> Sentence | None:
         if self._in_lines and not (self.options.split or self.options.protect):
-            return {index: None for index, text in enumerate(texts) if not text or text.isspace()}
-        return dict.fromkeys(range(len(texts))) if self.options.keep else self.plain.others(texts)
+            return Sentence(text) if text and not text.isspace() else None
+        return self._cutter.plain(text)
 
     def _layout(self, text: str) -> Layout:
         parts, join = self._cutter.layout(text) if text.strip() else Layout([])
@@ -68,65 +67,44 @@ class Segmenter:
 
 
 class Segments:
-    """A plain text is its own sentence, and costs no object. Those come first, and then the bare
-    sentences of other texts, and then the rest.
-    """
+    """A unit is a sentence of a text. The model reads it, and then any phrases of it."""
 
-    def __init__(self, texts: list[str], cut: dict[int, Layout], segmenter: Segmenter) -> None:
-        """`cut` has the layout of each text that is not one plain sentence, in order."""
-        self._cut, self._segmenter, self.lines = cut, segmenter, len(texts)
-        self.protected, whole = segmenter.options.protect, [True] * len(texts)
-        for index in cut:
-            whole[index] = False
-        self.owners = [*itertools.compress(range(len(texts)), whole)]  # of each sentence
-        self.sentences = [*itertools.compress(texts, whole)]  # for the model
-        self.phrases: list[int] = []  # those of them that only help to place marks
-        parts = [(index, part) for index, layout in cut.items() for part in layout.parts]
-        self._add((index, part) for index, part in parts if isinstance(part, Bare))
-        self._plain = self.sentences.copy()
-        self._add((index, part) for index, part in parts if not isinstance(part, str | Bare))
+    def __init__(self, layouts: list[Sentence | Layout]) -> None:
+        """A text that is one sentence has no layout."""
+        self._layouts, self.lines = layouts, len(layouts)
+        self.units, self.owners = list[Sentence](), list[int]()  # each unit's text
+        for owner, layout in enumerate(layouts):
+            for part in layout.parts if isinstance(layout, Layout) else (layout,):
+                if isinstance(part, Sentence):
+                    self.units.append(part)
+                    self.owners.append(owner)
+        self.sentences = [shown for unit in self.units for shown in unit.shown]  # for the model
+        self.firsts = [0, *itertools.accumulate(len(unit.shown) for unit in self.units)]
 
-    def _add(self, owned: Iterable[tuple[int, Sentence]]) -> None:
-        for owner, sentence in owned:
-            first = len(self.sentences)
-            self.phrases += range(first + 1, first + len(sentence.shown))
-            self.sentences += sentence.shown
-            self.owners += [owner] * len(sentence.shown)
-
-    def finish(
+    def restored(
         self, translations: list[str], align: Callable[[int], Align | None] = lambda index: None
-    ) -> tuple[list[str], Notes]:
-        """A text for each text. `align` tells of a sentence, by its index, where its words went."""
-        segmenter, notes = self._segmenter, defaultdict[int, list[Note]](list)
-        mended, first = translations[: len(self._plain)], len(self._plain)
+    ) -> list[Checked]:
+        """For each unit. `align` tells of a sentence, by its index, where its words went."""
+        return [
+            unit.restored(translations[first:end], align(first) if unit.has_spans else None)
+            for unit, (first, end) in zip(self.units, itertools.pairwise(self.firsts), strict=True)
+        ]
 
-        def restored(sentence: Sentence, index: int, owner: int) -> str:
-            outputs = translations[index : index + len(sentence.shown)]
-            text, note = sentence.restored(outputs, align(index) if outputs else None)
-            if note:
-                notes[owner].append(note)
-            return text
+    def finish(self, units: list[Checked]) -> tuple[list[str], Notes]:
+        """A text for each text."""
+        notes: Notes = {}
+        for owner, unit in zip(self.owners, units, strict=True):
+            if unit.notes or unit.fails:
+                notes.setdefault(owner, []).extend([*unit.notes, *[DOUBTFUL] * unit.fails])
+        rest = (unit.text for unit in units)
 
-        changed, unusual = segmenter.plain.mended(self._plain, mended, align)
-        for index, text in changed.items():
-            mended[index] = text
-            notes[self.owners[index]].append(REPAIRED)
-        for index in unusual:
-            text = self._plain[index]
-            sentence = Guarded(text, [], segmenter.guard) if self.protected else Sentence(text)
-            mended[index] = restored(sentence, index, self.owners[index])
-        whole, bare = iter(mended), iter(mended[self.lines - len(self._cut) :])
+        def joined(layout: Layout) -> str:
+            done, last = list[str](), ""
+            for part in layout.parts:
+                if isinstance(part, Sentence):
+                    done.append(last := next(rest))
+                else:
+                    done.append(part.after(last) if isinstance(part, Gap) else part)
+            return layout.join(done)
 
-        def written(part: Part, owner: int) -> str:
-            nonlocal first
-            if isinstance(part, str | Bare):
-                return part if isinstance(part, str) else next(bare)
-            first += len(part.shown)
-            return restored(part, first - len(part.shown), owner)
-
-        texts: list[str] = []
-        for index, (parts, join) in self._cut.items():
-            texts += itertools.islice(whole, index - len(texts))
-            texts.append(join([written(part, index) for part in parts]))
-        texts += itertools.islice(whole, self.lines - len(texts))
-        return texts, dict(notes)
+        return [joined(x) if isinstance(x, Layout) else next(rest) for x in self._layouts], notes

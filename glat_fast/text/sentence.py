@@ -1,23 +1,21 @@
 """One sentence on its way through the model."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from glat_fast import _text
-from glat_fast.text import capitals
+from glat_fast.text import brackets, capitals, check, edits, repairs
 from glat_fast.text.alphabet import Alphabet
-from glat_fast.text.conventions import language
+from glat_fast.text.check import Checked
+from glat_fast.text.edits import Align
 from glat_fast.text.enclosures import FIRST_HELD, Enclosure, enclosed
+from glat_fast.text.languages import is_spaced
 from glat_fast.text.letters import UNKNOWN, Letters, without_unknown
-from glat_fast.text.notes import ALREADY, NOTHING, REPAIRED, Note
+from glat_fast.text.notes import COPIED, DOUBTFUL, NOTHING, REPAIRED
 from glat_fast.text.placeholders import Held, Placeholders
 from glat_fast.text.span import Kind, Span, between
 
-# From an offset in the text that the model read, to about the same place in what it wrote.
-Align = Callable[[int], int]
-
+_LETTER = re.compile(r"[^\W\d_]")
 _HELD = re.compile(f"[{chr(FIRST_HELD)}-{chr(FIRST_HELD + 255)}]")
 _WRAP = re.compile(r"\s*\n\s*")
 
@@ -34,12 +32,14 @@ class Guard(NamedTuple):
 class Sentence:
     """It goes to the model as it is, and its translation is taken as it comes."""
 
+    has_spans = False
+
     def __init__(self, text: str) -> None:
         self.shown = [text]  # what the model reads: the sentence, and then any of its phrases
 
-    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
+    def restored(self, outputs: list[str], align: Align | None) -> Checked:
         text = without_unknown(outputs[0])
-        return text, None if text else NOTHING._replace(flag="cut")
+        return Checked(text) if text else Checked(text, (NOTHING._replace(flag="cut"),))
 
 
 class Copied(Sentence):
@@ -48,14 +48,43 @@ class Copied(Sentence):
     def __init__(self, text: str) -> None:
         self._text, self.shown = text, []
 
-    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
-        return self._text, ALREADY
+    def restored(self, outputs: list[str], align: Align | None) -> Checked:
+        return Checked(self._text, (COPIED,))
 
 
-class Guarded(Sentence):
-    """Its spans and numbers come out whatever the model writes."""
+class Prose(Sentence):
+    """It has nothing to protect. Its translation is repaired and checked."""
 
-    def __init__(self, text: str, spans: list[Span], guard: Guard) -> None:
+    def __init__(self, text: str, guard: Guard) -> None:
+        self._text, self._guard = text, guard
+        self.shown = [capitals.recased(text, guard.alphabet, guard.source, begins=True)]
+
+    def restored(self, outputs: list[str], align: Align | None) -> Checked:
+        output = self._guard.letters.restored(outputs[0], self.shown[0])
+        return self._checked(self.shown[0], output, output != without_unknown(outputs[0]))
+
+    def _checked(self, source: str, output: str, repaired: bool, lost: int = 0) -> Checked:
+        """Of texts in which no placeholder has a letter or a digit."""
+        theirs, ours = self._guard.source, self._guard.target
+        read, written = source.split(), output.split()
+        # A model may write only a piece of a lone word.
+        piece = len(read) == 1 and source[1:].lower().endswith(output.lower())
+        if piece or not _LETTER.search(output):
+            return Checked(self._text, (NOTHING,), check.WORDLESS)
+        text, wrong = repairs.mended(source, output, theirs, ours)
+        text = brackets.paired(source, text)
+        copied = check.is_untranslated(read, written, theirs, ours)
+        penalty = check.UNTRANSLATED * copied + check.LOOPING * check.loops(read, written)
+        notes = (COPIED,) * copied + (REPAIRED,) * (repaired or text != output or UNKNOWN in text)
+        return Checked(text, notes, penalty + check.LOST * (lost + wrong))
+
+
+class Guarded(Prose):
+    """Its spans come out whatever the model writes."""
+
+    def __init__(self, text: str, spans: list[Span], guard: Guard, begins: bool) -> None:
+        """Unless it `begins` a sentence, it is the rest of one that was cut."""
+        self.has_spans, self._doubtful = bool(spans), any(span.doubtful for span in spans)
         self._text, self._guard, alphabet = text, guard, guard.alphabet
         runs = [text[a:b] for a, b in between(spans, 0, len(text))] if spans else [text]
         self._spelt = {  # the characters that it has only as entities
@@ -73,6 +102,12 @@ class Guarded(Sentence):
         if self._capitals:
             first = next(index for index, run in enumerate(runs) if run.strip())
             runs = [capitals.ordinary(run, alphabet, n == first) for n, run in enumerate(runs)]
+        first = next((index for index, run in enumerate(runs) if run), 0)
+        begins &= all(span.kind is Kind.OPEN for span in spans[:first])
+        runs = [
+            capitals.recased(run, alphabet, guard.source, begins and n == first)
+            for n, run in enumerate(runs)
+        ]
         self._placeholders = Placeholders(" ".join(runs) if spans else None)
         self._held, self._whole = list[Held](), Enclosure("", 0)
         source = self._laid_out(spans, runs)
@@ -102,9 +137,9 @@ class Guarded(Sentence):
             else:
                 left, right = shown[-1:], run[:1]
                 touching = _touches(span.kind, runs[index][-1:]), _touches(span.kind, right)
-                shown += " " * (left.isalnum() or (touching[0] and left not in "(["))
+                shown += " " * (is_spaced(left) or (touching[0] and left not in "(["))
                 self._held.append(Held(written, span.kind, len(shown), *touching))
-                shown += self._placeholders.name(len(self._held) - 1) + " " * right.isalnum()
+                shown += self._placeholders.name(len(self._held) - 1) + " " * is_spaced(right)
             shown += run
         return shown
 
@@ -114,27 +149,26 @@ class Guarded(Sentence):
             text = text.replace(self._placeholders.name(index), chr(FIRST_HELD + index))
         return text
 
-    def restored(self, outputs: list[str], align: Align | None) -> tuple[str, Note | None]:
+    def restored(self, outputs: list[str], align: Align | None) -> Checked:
         """Without `align`, a lost span goes as far into the translation as it was in the source."""
-        source, guard, placeholders = self.shown[0], self._guard, self._placeholders
-        output = guard.letters.restored(_HELD.sub("", outputs[0]), source)
-        if self._is_wordless(output):
-            return self._text, NOTHING
-        repaired = UNKNOWN in output or output != without_unknown(outputs[0])
+        source, placeholders, lost = self.shown[0], self._placeholders, 0
+        output = self._guard.letters.restored(_HELD.sub("", outputs[0]), source)
+        repaired = output != without_unknown(outputs[0])
         if self._held:
             names = [placeholders.name(index) for index in range(len(self._held))]
             repaired |= sorted(trace[0] for trace in placeholders.traces(output)) != names
-            place = partial(_text.place, source, output, align)
-            changes = placeholders.restorations(self._held, output, place)
+            place = partial(edits.place, source, output, align)
+            changes, lost = placeholders.restorations(self._held, output, place)
             # Until all else is mended a span is one character, so that its digits do not count.
             blanks = [
                 c._replace(text=c.text and chr(FIRST_HELD + n)) for n, c in enumerate(changes)
             ]
-            source = _blanked(source, placeholders.traces(source))
-            output = _text.edited(output, blanks)
-        mended = _text.mended(source, output, language(guard.source), language(guard.target), align)
-        repaired |= mended != output
-        return self._dressed(mended, outputs[1:], align), REPAIRED if repaired else None
+            source, output = self._with_held(source), edits.edited(output, blanks)
+        found = self._checked(source, output, repaired, lost)
+        if NOTHING in found.notes:
+            return found
+        notes = found.notes + (DOUBTFUL,) * self._doubtful  # a second try would not mend that
+        return Checked(self._dressed(found.text, outputs[1:], align), notes, found.penalty)
 
     def _dressed(self, output: str, phrases: list[str], align: Align | None) -> str:
         """With its capitals, entities, marks and spans."""
@@ -147,17 +181,10 @@ class Guarded(Sentence):
         if self._whole.inner:
             # The marks stand as private characters too, so that no entity is written into them.
             whole = _with_private_marks(self._whole, texts)
-            output = enclosed(output, whole, partial(_text.place, self.shown[0], output, align))
+            output = enclosed(output, whole, partial(edits.place, self.shown[0], output, align))
         table = {ord(character): written for character, written in spelt.items()}
         table |= dict(enumerate(texts, FIRST_HELD))
         return output.translate(table) if table else output
-
-    def _is_wordless(self, output: str) -> bool:
-        """Whether the model wrote no word, or only a piece of the one that it read."""
-        source = self.shown[0].lower()
-        if source.isalpha() and output.lower() != source and source.endswith(output.lower()):
-            return True
-        return not any(map(str.isalpha, _blanked(output, self._placeholders.traces(output))))
 
 
 def _with_private_marks(each: Enclosure, texts: list[str]) -> Enclosure:
@@ -174,13 +201,4 @@ def _with_private_marks(each: Enclosure, texts: list[str]) -> Enclosure:
 
 def _touches(kind: Kind, neighbour: str) -> bool:
     """A word-like span takes the punctuation that the model puts around it."""
-    return neighbour.isalnum() or (kind is Kind.MARK and neighbour.strip() != "")
-
-
-def _blanked(text: str, traces: list[re.Match[str]]) -> str:
-    """As long as `text`, with no digit left in a placeholder."""
-    parts, at = list[str](), 0
-    for trace in traces:
-        parts += text[at : trace.start()], "_" * len(trace[0])
-        at = trace.end()
-    return "".join([*parts, text[at:]])
+    return is_spaced(neighbour) or (kind is Kind.MARK and neighbour.strip() != "")

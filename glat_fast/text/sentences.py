@@ -10,6 +10,16 @@ from glat_fast.text.span import Kind, Span
 # sentencex cuts nothing between a pair of these, and one that is left open would join sentences.
 _QUOTES = re.compile('["“”„«»]')
 _MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—€]")
+_ODD_SPACE = re.compile(r"[^\S \n]")  # sentencex panics at one between an initial and its stop
+# English words that it takes for abbreviations, and abbreviations that it takes for words.
+_ORDINARY = re.compile(
+    r"\.(?:(?<=\b(?:me|ME|ID|id)\.)|(?<=\b(?:may|ill|fed|ore|con|arc)\.)|(?<=\bmiss\.)|(?<=['’][a-z]\.)"
+    r"|(?:(?<=\bno\.)|(?<=\b(?:art|fig)\.))(?! ?\d))"
+)
+_ABBREVIATED = re.compile(
+    r"\b(?i:tsps?|tbsps?|lbs|[ckm][gml]|pkgs?|pcs|doz|ea|mins|hrs|wks?|yrs?|approx|appt|avg|est|max"
+    r"|incl|excl|misc|vol|govt|tel|acct|amt)\.(?= [a-z\d])"
+)
 _LOOK_BACK = 200
 _LEAST_WRAPPED = 30  # characters in a line that was broken for its length alone
 _UNFINISHED = re.compile(r"(?:\w,|\b(?:the|an?|of|in|on|at|to|by|for|from|with|and|or|that))\Z")
@@ -21,6 +31,9 @@ def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
     if not _MAY_END.search(text.rstrip("\"”’').!? ")):
         return
     masked = _QUOTES.sub(" ", _masked(text, spans) if spans else text)
+    masked = _ODD_SPACE.sub(" ", masked)
+    if language == "en":
+        masked = _ABBREVIATED.sub(lambda word: word[0][:-1] + "x", _ORDINARY.sub("!", masked))
     following, last = iter([*spans, Span(len(text), len(text), Kind.BREAK)]), 0
     span = next(following)
     for sentence in sentencex.get_sentence_boundaries(language, masked)[1:]:
@@ -60,7 +73,7 @@ def is_wrap(text: str, start: int, end: int) -> bool:
 def _masked(text: str, spans: list[Span]) -> str:
     """As long as `text`. A mark becomes space, and any other span a word."""
     parts, at = list[str](), 0
-    for start, end, kind, _, character in spans:
+    for start, end, kind, _, character, _ in spans:
         is_word = kind in (Kind.WORD, Kind.FIELD) or character.isalpha()
         filler = (character or "X").ljust(end - start, "x") if is_word else " " * (end - start)
         parts += text[at:start], filler

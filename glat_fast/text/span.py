@@ -20,6 +20,7 @@ class Span(NamedTuple):
     kind: Kind
     pair: int = -1  # what an OPEN and its CLOSE share
     character: str = ""
+    doubtful: bool = False  # it may be a word that needs translating
 
     def moved(self, by: int) -> "Span":
         return Span(self.start + by, self.end + by, *self[2:])

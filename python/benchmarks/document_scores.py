@@ -53,7 +53,7 @@ def _own_seconds(translator: Translator, lines: list[str], output: list[str]) ->
     assert model.tokenizer is not None
     start = time.perf_counter()
     segments = Segmenter(TextOptions(), Languages("en", "de"), model.tokenizer).segment(lines)
-    segments.finish(output or segments.sentences)
+    segments.finish(segments.restored(output or segments.sentences))
     return time.perf_counter() - start
 
 

@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from glat_fast import Translator
 from glat_fast.inference import windows
-from glat_fast.inference.engine import Done, Engine
+from glat_fast.inference.pipeline import Done, Pipeline
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,7 +42,7 @@ def writing(monkeypatch):
         def advance(self, window):
             return window and Done([*map(function, window.texts)], {}, [])
 
-        monkeypatch.setattr(Engine, "advance", advance)
+        monkeypatch.setattr(Pipeline, "advance", advance)
 
     use(str.upper)
     return use
@@ -142,7 +142,7 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
         "jsonl": frame.to_json(orient="records", lines=True).encode(),
         "parquet": frame.to_parquet(),
     }[kind]
-    advance, calls = Engine.advance, iter(range(100))
+    advance, calls = Pipeline.advance, iter(range(100))
 
     def failing(*args):
         if args[1] and next(calls) == 2:
@@ -150,11 +150,11 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
         return advance(*args)
 
     monkeypatch.setattr(windows, "CPU_WINDOW_LINES", 4)
-    monkeypatch.setattr(Engine, "advance", failing)
+    monkeypatch.setattr(Pipeline, "advance", failing)
     flags = "--column", "body", "--suffix", "_de", "--scores"
     run(name, content, *flags, refused=True)
     output = io.BytesIO(run(name, content, *flags))
-    assert next(calls) <= 7 and "0 cut, 0 copied untranslated, 5 repaired" in run.log
+    assert next(calls) <= 7 and "0 copied untranslated, 0 repaired, 0 retried, 5 doubtful" in run.log
     table = {
         "csv": lambda: pandas.read_csv(output, compression="gzip"),
         "jsonl": lambda: pandas.read_json(output, lines=True),
@@ -163,7 +163,7 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
     assert [*table] == ["id", "body", "body_de", "body_de_score", "body_de_flags"]
     assert [*table.id] == [*range(20)] and [*table.body_de[::4]] == ["eins zwei"] * 5
     assert table.body_de[1::4].isna().all() and (table.body_de_score[::4] < 0).all()
-    assert [*(table.body_de_flags == "repaired")] == [False, False, True, False] * 5
+    assert [*(table.body_de_flags == "doubtful")] == [False, False, True, False] * 5
 
 
 def test_a_column_of_pandas_or_arrow(both):

@@ -108,7 +108,7 @@ def test_a_stopped_job_translates_only_the_rest(
     glat, stopped, german, tmp_path, monkeypatch, flags
 ):
     (tmp_path / "in").write_bytes(encoded(ENGLISH).replace(b"\n", b"\r\n"))  # the same lines
-    fail_at(monkeypatch, engine.Engine, "_start", 4, AssertionError("a window too many"))
+    fail_at(monkeypatch, engine.Engine, "start", 4, AssertionError("a window too many"))
     assert ("after the 20 lines" in glat(*stopped, *flags).err) == (not flags)
     assert (tmp_path / "out").read_bytes() == encoded(german)
 

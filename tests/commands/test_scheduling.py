@@ -31,7 +31,7 @@ def graphed(folder, beam=1):
 
 
 def runner_of(translator, **search):
-    return translator.engine(Search(**search), None, TextOptions())._runner
+    return translator.pipeline(Search(**search), None, TextOptions()).engine.runner
 
 
 def rows(tokens, lengths, *rest):
@@ -168,7 +168,8 @@ def test_out_of_memory_on_one_sentence_is_an_error(model, monkeypatch):
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_engines_that_work_ahead_keep_the_order_and_a_bounded_lead(model, count):
     engines = [
-        local_engine(graphed(model)[0].engine(Search(), None, TextOptions())) for _ in range(count)
+        local_engine(graphed(model)[0].pipeline(Search(), None, TextOptions()))
+        for _ in range(count)
     ]
     read, output = [], []
 

@@ -227,7 +227,8 @@ def test_convert_keeps_the_whole_teacher_and_one_encoder(glat, data, tmp_path, f
         Translator.of(teacher, torch.device("cpu"), None),
     )
     assert (translator.model.encoder is translator.teacher.encoder) == (not flags)
-    assert translator.translate(ENGLISH[:9], draft=5) == alone.translate(ENGLISH[:9])
+    drafted = translator.translate(ENGLISH[:9], draft=5, retry=False)
+    assert drafted == alone.translate(ENGLISH[:9], retry=False)
 
     glat(*run, "--out", tmp_path / "alone", "--no-teacher")
     assert folder.read(tmp_path / "alone").teacher is None

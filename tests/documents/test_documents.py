@@ -2,10 +2,9 @@
 
 import random
 import re
-from collections import Counter
 
 import pytest
-from fakes import faithful, segmenter, shown, through
+from fakes import Speller, faithful, segmenter, shown, through
 from harness import python
 
 SHOWN = {
@@ -46,6 +45,15 @@ SHOWN = {
     "Run:\n```sh\nmake the thing\n```\nThen stop.": ["Run:", "Then stop."],
     "Ann Lee\n12 High Street\nLondon": ["Ann Lee", "12 High Street", "London"],
     "00:01.000 --> 00:04.000 align:start line:90%": [],
+    "Please call me. Thanks for your help.": ["Please call me.", "Thanks for your help."],
+    "I said no. He was ill. See no. 5.": ["I said no.", "He was ill.", "See no. 5."],
+    "Add 1 tsp. salt and 2 lbs. beef. Add 1 tsp. Stir.": [
+        "Add 1 tsp. salt and 2 lbs. beef.",
+        "Add 1 tsp.",
+        "Stir.",
+    ],
+    "To delete it, type git branch -d old feature.": ["To delete it, type X1."],
+    "Add -v to the shop.": ["Add X1 to the shop."],
     "N/A": [],
     "SKU": [],
     "***": [],
@@ -74,6 +82,37 @@ def test_capitals_are_read_in_ordinary_case_and_written_in_capitals():
     assert shown("Plan A 5") == ["Plan A 5"]
 
 
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("maybe not on me. really wanted to.", ["Maybe not on me.", "Really wanted to."]),
+        ("- so i'm glad i did, i.e. not (i) or i", ["So I'm glad I did, i.e. not (i) or I"]),
+        ('"yes," i said to a@b.de', ['"Yes," I said to X1']),
+        ("<b>new</b> shoes", ["New shoes", "New"]),
+        ("iPhone and eBay", ["iPhone and eBay"]),
+        ("{name} is here", ["X1 is here"]),
+    ],
+)
+def test_hasty_text_is_recased(line, wanted):
+    assert shown(line) == shown(line, retry=False) == wanted
+    assert shown(line, split=False, protect=False) == [line]
+    assert shown("so i did", protect=False) == ["so i did"]
+
+
+def test_a_model_that_knows_only_lower_case_gets_that():
+    class Lower(Speller):
+        def decode(self, rows):
+            return [re.sub("[A-Z]", "", text) for text in super().decode(rows)]
+
+    assert shown("so i did", speller=Lower()) == ["so i did"]
+
+
+@pytest.mark.parametrize("space", "\xa0\u2009\u202f\u3000")
+def test_no_space_before_a_stop_breaks_the_splitter(space):
+    line = "So did I . . . but nobody came. We left.".replace(" .", f"{space}.")
+    assert through(str.upper, [line]) == [line.upper()]
+
+
 def test_each_half_can_be_turned_off():
     line = "  See a@b.de now.  Go. "
     assert shown(line, split=False) == ["See X1 now.  Go."]
@@ -92,15 +131,6 @@ def test_keep_and_language():
 @pytest.mark.parametrize(
     ("source", "written", "wanted"),
     [
-        ("He was born in 1977.", "Er wurde 197 geboren.", "Er wurde 1977 geboren."),
-        ("He was born in 1977.", "Er wurde 19 77 geboren.", "Er wurde 1977 geboren."),
-        ("He was born in 1977.", "Er wurde 1977 1977 geboren.", "Er wurde 1977 geboren."),
-        ("He was born in 1977.", "Er wurde geboren.", "Er wurde 1977 geboren."),
-        ("Up 3.5 to 12,000 at 5:30.", "Um 3,5 auf 12 000 um 5.30.", None),
-        ("It rose 3.5 points.", "Es stieg um 35 Punkte.", "Es stieg um 3.5 Punkte."),
-        ("Three won 12 games.", "3 gewannen 12 Spiele.", None),
-        ("The A380 flew.", "Der A38 flog.", "Der A380 flog."),
-        ("From 1914 to 1918.", "Von 1918 bis 191.", "Von 1918 bis 1914."),
         ("Ask a@b.de now.", "Frag X1X1 jetzt.", "Frag a@b.de jetzt."),
         ("Ask a@b.de now.", "Frag X jetzt X1.", "Frag jetzt a@b.de."),
         ("Ask a@b.de now.", "Frag X1s jetzt.", "Frag a@b.de s jetzt."),
@@ -110,14 +140,10 @@ def test_keep_and_language():
         ("Copy {} to {:>4} now.", "Nach X2 kopiere X1.", "Nach {1:>4} kopiere {0}."),
         ("Copy %s to %d now.", "Kopiere X1 nach X2.", "Kopiere %s nach %d."),
         ("A 🙂new one.", "Ein X1-neues Ding.", "Ein 🙂neues Ding."),
-        ("Delete file(s)", "Datei(en löschen", "Datei(en) löschen"),
-        ("Delete file(s)", "Dateien) löschen", "Dateien löschen"),
-        ('Press "Go" now.', "Drück „Los jetzt.", "Drück Los jetzt."),
-        ('He said "go".', "Er sagte „geh.", "Er sagte „geh“."),
-        ("Ask a@b.de about 7.", "Frag ihn nach.", "Frag a@b.de ihn nach 7."),
+        ("Ask a@b.de about 7.", "Frag ihn nach.", "Frag a@b.de ihn nach."),
     ],
 )
-def test_repairs(source, written, wanted):
+def test_spans_are_put_back(source, written, wanted):
     assert through(lambda sentence: written, [source]) == [wanted or written]
 
 
@@ -155,7 +181,7 @@ def hostile(rng):
 def test_each_span_comes_out_once_whatever_the_model_does(seed):
     rng = random.Random(seed)
     for _ in range(60):
-        items, spans, tags, numbers = [], [], [], []
+        items, spans, tags = [], [], []
         for index in range(10, 10 + rng.choice([1, 4, 12, 40])):
             item = rng.choice(["the", "shop", "is", "closed.", "X1", "Go", "now,"])
             if (draw := rng.random()) < 0.3:
@@ -164,8 +190,7 @@ def test_each_span_comes_out_once_whatever_the_model_does(seed):
                 tags += f"<t{index}>", f"</t{index}>"
                 item = tags[-2] + item + tags[-1]
             elif draw < 0.55:
-                numbers.append(number := rng.choice(["19{}", "{}.5", "{},000"]).format(index))
-                item = f"in {number}"
+                item = rng.choice(["in 19{}", "in {}.5", "in {},000"]).format(index)
             items.append(item)
         line = " ".join(items)
         (output,) = through(hostile(rng), [line], keep=(r"KEEP\d+ME",), split=rng.random() < 0.8)
@@ -173,10 +198,6 @@ def test_each_span_comes_out_once_whatever_the_model_does(seed):
         found = re.findall(r"</?t\d+>", output)
         pairs = [sorted(zip(x[::2], x[1::2], strict=True)) for x in (found, tags)]
         assert pairs[0] == pairs[1], (line, output)
-        for span in (*spans, *tags):
-            output = output.replace(span, " ")
-        written = Counter(re.findall(r"\d+(?:\.\d+)*", re.sub(",(?=000)", "", output)))
-        assert not Counter(x.replace(",", "") for x in numbers) - written, (line, output)
 
 
 @pytest.mark.parametrize(
@@ -215,14 +236,15 @@ def test_a_plain_line_fares_as_it_would_on_the_long_way():
         "[the",
         "[NATO]",
         "a]",
+        "-d",
     ]
     lines = [
         "".join(word + " " * (rng.random() < 0.7) for word in rng.choices(words[:size], k=count))
         for size, count in [(16, 6), (len(words), 3), (len(words), 6)] * 2000
     ]
     lines = [start + line.rstrip() for line in lines for start in ("", "The ")]
-    plain = segmenter().plain
-    assert 2000 < len(plain.others(lines)) < len(lines) - 2000
+    plain = sum(map(bool, map(segmenter()._cutter.plain, lines)))
+    assert 1500 < plain < len(lines) - 2000
 
     def model(sentence):
         return f"[{sentence.replace('3', '8').replace('1,', '1.')}]"
@@ -237,31 +259,9 @@ def test_a_sentence_is_kept_if_the_model_writes_no_word(written):
     assert through(lambda shown: written_for.get(shown, written[:1].strip("X")), lines) == lines
 
 
-def test_the_end_of_a_number_is_not_written_twice():
-    assert through(lambda _: "Nur 24.9.,9 mal", ["Only 24.9 times"]) == ["Nur 24.9 mal"]
-
-
-def test_the_start_of_a_number_is_not_written_twice():
-    for written, wanted in (("120 120.000", "120.000"), ("2 120.000", "2 120.000")):
-        output = through(lambda _, n=written: f"Mehr als {n} Leute", ["Over 120,000 people"])
-        assert output == [f"Mehr als {wanted} Leute"]
-
-
-def test_a_number_of_forty_digits_is_checked_to_its_last():
-    number = "1234567890" * 4
-    for written in (f"Es ist {number[:-1]}1", "Es ist"):
-        (output,) = through(lambda _, x=written: x, [f"It is {number}"], target="de")
-        assert re.findall(r"\d+", output) == [number]
-
-
 def test_an_address_in_capitals_is_protected():
     assert shown("See www.3M now, or WWW.BBC.CO.UK today.") == ["See X1 now, or X2 today."]
 
 
 def test_a_date_keeps_its_order():
     assert shown("Paid on 2024-03-05.") == ["Paid on X1."]
-
-
-def test_a_lost_number_is_not_put_beside_another():
-    (output,) = through(lambda _: "von 305 auf", ["from 340 to 305"])
-    assert sorted(re.findall(r"\d[\d ]*\d", output)) == ["305", "340"]

@@ -1,81 +1,67 @@
-"""The repairs in C++: how they read numbers, and that a batch of them is as each alone."""
+"""Repairs do no harm: a right translation stays as it is, in any language."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
+import re
 
 import pytest
-from fakes import segmenter, through
 
-from glat_fast import _text
-from glat_fast.text.conventions import language
-from glat_fast.text.sentence import Guarded
+from glat_fast.text import brackets, repairs
+
+# Two languages, a source, and a right translation that does not write its numbers alike.
+RIGHT = [
+    ("en", "zh", "It has 3 million people.", "那里有300万人。"),
+    ("en", "zh", "It has 3 million people.", "那里有 3 百万人。"),
+    ("zh", "en", "那里有5万人。", "It has 50,000 people."),
+    ("ja", "en", "9月16日に始まります。", "It begins on September 16."),
+    ("en", "ja", "It ends at 9:30 p.m.", "午後9時30分に終わります。"),
+    ("en", "hi", "It has 500,000 people.", "वहाँ 5 लाख लोग हैं।"),
+    ("en", "th", "It opened in 1990.", "เปิดเมื่อ พ.ศ. 2533"),
+    ("th", "en", "เปิดเมื่อ พ.ศ. 2533", "It opened in 1990."),
+    ("en", "ar", "She is 25 years old.", "عمرها ٢٥ سنة."),
+    ("en", "fa", "It weighs 2.5 kg.", "وزن آن ۲٫۵ کیلوگرم است."),
+    ("en", "de", "Order by 12.00 at the latest.", "Bestellen Sie bis 12.00 Uhr."),
+    ("en", "de", "It was built in the 1800s.", "Es stammt aus dem 19. Jahrhundert."),
+    ("de", "en", "Laut Meier 110.000 Leute.", "According to Meier, 110,000 people."),
+    ("de", "en", "Es beginnt um 21 Uhr.", "It begins at 9 p.m."),
+    ("de", "en", "Am 9 am Morgen.", "On the 9th, in the morning."),
+    ("de", "en", "Es dauert 14 Tage.", "It takes two weeks."),
+    ("en", "fr", "It left at 1200 GMT.", "Il est parti à 12 h 00 GMT."),
+    ("en", "fr", "It began at 8:30 p.m. (15.00 UTC).", "Il a commencé à 20 h 30 (15 h 00 UTC)."),
+    ("fr", "en", "Il coûte 2 millions d’euros.", "It costs €2 million."),
+    ("fr", "en", "Il pèse 1,000 kg.", "It weighs 1,000 kg."),
+    ("en", "cs", "Her time was 4:41.30.", "Její čas byl 4:41,30."),
+    ("en", "ru", "It uses 802.11n at 5.0 GHz.", "Он использует 802.11n на 5.0 ГГц."),
+    ("en", None, "It weighs 1.375 kg.", "Es wiegt 1,375 kg."),
+]
+
+
+@pytest.mark.parametrize(("theirs", "ours", "source", "right"), RIGHT)
+def test_a_right_translation_is_neither_changed_nor_doubted(theirs, ours, source, right):
+    assert repairs.mended(source, right, theirs, ours) == (right, 0)
 
 
 @pytest.mark.parametrize(
-    ("theirs", "ours", "source", "wanted"),
+    ("theirs", "ours", "source", "written", "wanted"),
     [
-        ("en", "de", "a loss of -$1,200.50 bn", "-1.200,50 Milliarden $"),
-        ("en", "de", "at 1,20,000 miles per hour", "1.20.000 Meilen pro Stunde"),
-        ("en", "de", "USD 5m", "5 Millionen USD"),
-        ("en", "de", "A-007.", "007"),
-        ("de", "en", "rund 12 000,5 Meter", "12 000.5 meters"),
-        ("de", "en", "um 3 Mio. Euro", "3 million euros"),
-        ("de", "en", "Punkt 2.5", "2.5"),
-        ("fr", "en", "2 millions d’euros", "2 million euros"),
-        ("fr", "en", "à 9 h 30", "9 h 30"),
-        (None, "de", "+4 million feet", "+4"),
+        ("de", "en", "Es sind 3 Milliarden.", "It is 3 million.", ("It is 3 billion.", 0)),
+        ("de", "en", "Es wiegt 1,375 kg.", "It weighs 1,375 kg.", ("It weighs 1.375 kg.", 0)),
+        ("en", "fr", "It is 9 miles.", "C’est 9 kilomètres.", ("C’est 9 miles.", 0)),
+        ("cs", "en", "O 1: 09,02 minut.", "By 1:09.02 minutes.", ("By 1:09.02 minutes.", 1)),
+        ("en", "zh", "It has 40 rooms and 7 doors.", "它有很多房间。", ("它有很多房间。", 2)),
     ],
 )
-def test_a_lost_number_is_read_by_one_language_and_written_by_the_other(
-    theirs, ours, source, wanted
-):
-    assert _text.mended(source, "so", language(theirs), language(ours), lambda at: 2) == (
-        f"so {wanted}"
-    )
+def test_other_languages(theirs, ours, source, written, wanted):
+    assert repairs.mended(source, written, theirs, ours) == wanted
 
 
-@pytest.mark.parametrize(
-    ("source", "written", "wanted"),
-    [
-        ("We climbed 1,200 metres.", "Wir stiegen 1 200 Höhenmeter.", None),
-        (f"It is {'1' * 40}2.", f"Es ist {'1' * 40}3.", f"Es ist {'1' * 40}2."),
-        ('Cut it 5" by 7".', 'Schneide 5" mal 7 ab.', 'Schneide 5" mal 7 ab".'),
-    ],
-)
-def test_compounds_long_numbers_and_inches(source, written, wanted):
-    assert through(lambda _: written, [source], target="de") == [wanted or written]
-
-
-def test_plain_lines_are_repaired_as_any_sentence_is_though_threads_share_the_work():
-    rng, cutter, pairs = random.Random(0), segmenter("de"), {}
-    values = "5:5 12:zwölf 1977:1977 1977:1_977 1,200:1.200 1,200:1,200 3.5:3,5 07:07 5:6 9: 2:2_2"
-    before = ": : : $:$ $: -:- -: :- Python_:Python_ (:( (: :rzte_"
-    after = ": : %:_% %: _feet:_Fuß _feet:_Meter _years:_Jahre _years: _million:_Millionen m:_m "
-    after += "_million: _p.m.:_Uhr :_Dollar _nine_feet:_neun_Meter _nine_feet:_neun_Fuß"
-    for number in range(2000):
-        parts = [rng.choice(x.split()).split(":") for x in (before, values, after)]
-        source, output = ("".join(x).replace("_", " ") for x in zip(*parts, strict=True))
-        pairs[f"so{'o' * (number % 50)} {source}"] = f"so {output}".strip()
-
-    def repaired(sources):
-        return cutter.segment(sources).finish([pairs[source] for source in sources])[0]
-
-    sources = [source for source in pairs if not cutter.plain.others([source])]
-    assert len(sources) > 1500
-    with ThreadPoolExecutor(4) as pool:
-        together = [*pool.map(repaired, [sources] * 4)]
-    alone = [Guarded(x, [], cutter.guard).restored([pairs[x]], None)[0] for x in sources]
-    assert together == [alone] * 4
-    assert 0.5 < sum(map(str.__ne__, alone, map(pairs.get, sources))) / len(alone) < 0.95
-
-
-@pytest.mark.parametrize("ours", ["de", "fr", None])
-def test_no_text_breaks_a_repair_or_loses_a_letter_to_it(ours):
+@pytest.mark.parametrize("ours", ["de", "fr", "zh", None])
+def test_no_text_breaks_a_repair_and_none_inserts_a_number_or_loses_a_word(ours):
     rng = random.Random(0)
-    parts = [*'0129  .,:-+$%()[]"„“\xa0\ufeff٣😀', "000", " h ", "p.m.", "bn", " feet", "ж", "ж"]
-    for _ in range(4000):
-        source, output = ("".join(rng.choices(parts, k=rng.randrange(9))) for _ in range(2))
-        align = rng.choice([None, lambda at: -5, lambda at: 10**9])
-        mended = _text.mended(source, output, language("en"), language(ours), align)
+    parts = [*'0129  .,:-+$%()[]"„“\xa0\ufeff٣😀', "000", " h ", "p.m.", "bn", " feet", " ж ", "ж"]
+    parts += " Meter", " million", "nine", "neun", " Uhr"
+    for _ in range(2500):
+        source, output = ("".join(rng.choices(parts, k=rng.randrange(1, 9))) for _ in range(2))
+        mended = brackets.paired(source, repairs.mended(source, output, "en", ours)[0])
         assert mended.count("\ufeff") == output.count("\ufeff"), (source, output)
-        assert mended.count("ж") == output.count("ж"), (source, output)
+        assert mended.count(" ж ") == output.count(" ж "), (source, output)
+        assert re.search(r"\d|neun", output) or not re.search(r"\d", mended), (source, output)

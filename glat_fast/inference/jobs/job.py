@@ -18,11 +18,11 @@ from rich.progress import BarColumn
 from glat_fast.archs.search import Search
 from glat_fast.errors import UserError
 from glat_fast.hardware import resolve_devices
-from glat_fast.inference.engine import Done, Engine
 from glat_fast.inference.jobs import transformers_engine
 from glat_fast.inference.jobs.output import Place, open_output, refuse_overwriting, stopped_job
 from glat_fast.inference.jobs.workers import open_engines
 from glat_fast.inference.model_spec import ModelSpec
+from glat_fast.inference.pipeline import Done, Pipeline
 from glat_fast.inference.translator import Translator, built
 from glat_fast.inference.windows import Batch, translations, window_lines
 from glat_fast.progress import console, progress
@@ -72,7 +72,7 @@ class Job:
         source.check(output)
         workers, typed = resolve_devices(devices), reader.path is None and sys.stdin.isatty()
         on_screen = typed or (output is None and sys.stdout.isatty())
-        with open_engines(job.engine, workers) as engines:
+        with open_engines(job.pipeline, workers) as engines:
             total, digest = source.survey() or (None, None)
             # A job that began before there were second tries may go on with or without them.
             options = job.options if job is self else replace(job.options, retry=True)
@@ -124,13 +124,13 @@ class Job:
     def translator(self, device: torch.device | str | None) -> Translator:
         return built(replace(self.model, device=device))
 
-    def engine(self, device: torch.device) -> Engine:
+    def pipeline(self, device: torch.device) -> Pipeline:
         if self.in_transformers:
             spec = replace(self.model, device=device)
-            return transformers_engine.engine(
+            return transformers_engine.pipeline(
                 spec, self.search.width, self.options, self.batch_tokens
             )
-        return self.translator(device).engine(self.search, self.batch_tokens, self.options)
+        return self.translator(device).pipeline(self.search, self.batch_tokens, self.options)
 
     def identity(self) -> str:
         """What a resumed job may not change. `.resume` files hold it, so defaults add nothing."""

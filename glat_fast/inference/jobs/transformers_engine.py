@@ -12,10 +12,11 @@ from glat_fast.hardware import PRECISIONS, resolve_device, resolve_precision
 from glat_fast.inference.codec import Ragged
 from glat_fast.inference.engine import Engine
 from glat_fast.inference.model_spec import ModelSpec
+from glat_fast.inference.pipeline import Pipeline
 from glat_fast.inference.runners import Pending, Translated
 from glat_fast.store.pretrained.files import Files
 from glat_fast.store.pretrained.t5 import listed_prefix
-from glat_fast.text.languages import asked_for
+from glat_fast.text.languages import asked_for, asked_from
 from glat_fast.text.options import TextOptions
 from glat_fast.text.segments import Languages, Segmenter
 
@@ -23,7 +24,9 @@ MAX_POSITIONS = 512
 GPU_BATCH_TOKENS = 8192
 
 
-def engine(spec: ModelSpec, beam: int, options: TextOptions, batch_tokens: int | None) -> Engine:
+def pipeline(
+    spec: ModelSpec, beam: int, options: TextOptions, batch_tokens: int | None
+) -> Pipeline:
     if not find_spec("transformers"):
         raise UserError("--engine transformers needs that package: pip install 'glat-fast[hub]'")
     if spec.precision == "int8":
@@ -32,8 +35,10 @@ def engine(spec: ModelSpec, beam: int, options: TextOptions, batch_tokens: int |
     dtype = PRECISIONS[resolve_precision(spec.precision, device)]
     teacher = _Teacher(*_load(str(spec.name), dtype), device, spec.prefix, beam)
     default = None if device.type == "cpu" else GPU_BATCH_TOKENS
-    segmenter = Segmenter(options, Languages(target=asked_for(teacher.prefix)), teacher)
-    return Engine(teacher, teacher, segmenter, batch_tokens or default)
+    segmenter = Segmenter(
+        options, Languages(asked_from(teacher.prefix), asked_for(teacher.prefix)), teacher
+    )
+    return Pipeline(Engine(teacher, teacher, batch_tokens or default), segmenter)
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:

@@ -16,10 +16,10 @@ from queue import SimpleQueue
 import torch
 
 from glat_fast.errors import UserError
-from glat_fast.inference.engine import Done, Engine, Window
+from glat_fast.inference.pipeline import Done, Pipeline, Window
 from glat_fast.inference.windows import Advance, local_engine
 
-Load = Callable[[torch.device], Engine]
+Load = Callable[[torch.device], Pipeline]
 
 
 @contextmanager

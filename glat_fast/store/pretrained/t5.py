@@ -4,6 +4,7 @@ import base64
 import itertools
 import math
 import re
+import zlib
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from glat_fast.text import pieces
 from glat_fast.text.tokenizer import Tokenizer
 
 MAX_POSITIONS = 512  # what it was trained on
+# For t5-small and t5-base, known in any folder by the CRC-32 of their embedding's first rows.
+_LEAST_COVERAGE, _TELLING_ROWS = {3674482932: 0.278, 132338282: 0.26}, 64
 _FEED_FORWARDS = {  # the activation, and whether it is gated
     "relu": ("relu", False),
     "gelu": ("gelu", False),
@@ -63,6 +66,7 @@ def read(files: Files, fields: dict[str, Any]) -> StoredModel:
         start_id=fields.get("decoder_start_token_id") or 0,
         end_id=fields.get("eos_token_id", 1),
         language=_first_task(fields)[0],
+        least_coverage=_LEAST_COVERAGE.get(zlib.crc32(shared[:_TELLING_ROWS].numpy().tobytes())),
     )
     ours = {"embedding": F.pad(shared, (0, 0, 0, 1))}
     if not form.tied:
