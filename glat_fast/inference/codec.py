@@ -11,7 +11,7 @@ import torch
 
 from glat_fast import _text
 from glat_fast.model.packing import PAD
-from glat_fast.text import pieces
+from glat_fast.text import normalising, pieces
 from glat_fast.text.letters import UNKNOWN
 from glat_fast.text.sentences import starts as sentence_starts
 from glat_fast.text.tokenizer import Tokenizer
@@ -49,7 +49,7 @@ class Ragged(NamedTuple):
 
 MOST_CACHES = 4
 _SPACE = "▁"
-_WHITE = re.compile(rf"[\s{_SPACE}]")
+_WHITE = re.compile(f"[ {normalising.BREAKS}{_SPACE}]")
 
 
 class Codec(Protocol):
@@ -108,7 +108,7 @@ def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
     rules, vocabulary = model.normalizer_spec, tokenizer.vocabulary
     return (
         (rules.add_dummy_prefix and rules.remove_extra_whitespaces and rules.escape_whitespaces)
-        and rules.name in ("nmt_nfkc", "nmt_nfkc_cf")
+        and rules.name in ("nmt_nfkc", "nmt_nfkc_cf", normalising.NAME)
         and not model.trainer_spec.treat_whitespace_as_suffix
         and _SPACE in vocabulary
         and not re.search(f"[^\0][{_SPACE} ]", "\0".join(vocabulary))

@@ -148,7 +148,10 @@ class Pipeline:
         self._judge(tries, {k: k for k in range(len(failed))}, answers, again)
         for n, second, text in zip(failed, tries, again, strict=True):
             # A copy covers all of its source, and one word is too little to tell its language by.
-            new = text.lower() not in (written[firsts[n]].lower(), segments.sentences[firsts[n]].lower())
+            new = text.lower() not in (
+                written[firsts[n]].lower(),
+                segments.sentences[firsts[n]].lower(),
+            )
             if new and second.merit > units[n].merit + LEAST_GAIN:
                 coverage = second.coverage - SECOND_MARGIN * bool(self._coverage)
                 units[n] = second._replace(notes=(*second.notes, RETRIED), coverage=coverage)

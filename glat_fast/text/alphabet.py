@@ -40,12 +40,11 @@ class Alphabet:
         return self._unspelt.intersection(text)
 
     def for_model(self, text: str) -> str:
-        """With accents composed, and no invisible character but a joiner that it can read."""
-        if text.isascii():
+        """Unless it can all be spelt: with accents composed, and no needless invisible mark."""
+        if text.isascii() or not (unspelt := self.unspelt(text)):
             return text
-        joiners = [x for x in _JOINERS if self.spells(x) or not self.pieces(x)]
-        joiners *= _JOINED.search(text) is not None
-        invisible = {ord(c): None for c in set(text) if is_invisible(c) and c not in joiners}
+        kept = [x for x in _JOINERS if not self.pieces(x)] if _JOINED.search(text) else []
+        invisible = {ord(c): None for c in unspelt if is_invisible(c) and c not in kept}
         return unicodedata.normalize("NFC", text.translate(invisible))
 
     def _spells(self, text: str) -> bool:

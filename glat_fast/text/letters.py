@@ -79,4 +79,4 @@ class Letters:
 
 
 def without_unknown(text: str) -> str:
-    return " ".join(text.replace(UNKNOWN, "").split()) if UNKNOWN in text else text
+    return re.sub("  +", " ", text.replace(UNKNOWN, "")).strip(" ") if UNKNOWN in text else text

@@ -154,7 +154,9 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
     flags = "--column", "body", "--suffix", "_de", "--scores"
     run(name, content, *flags, refused=True)
     output = io.BytesIO(run(name, content, *flags))
-    assert next(calls) <= 7 and "0 copied untranslated, 0 repaired, 0 retried, 5 doubtful" in run.log
+    assert (
+        next(calls) <= 7 and "0 copied untranslated, 0 repaired, 0 retried, 5 doubtful" in run.log
+    )
     table = {
         "csv": lambda: pandas.read_csv(output, compression="gzip"),
         "jsonl": lambda: pandas.read_json(output, lines=True),

@@ -225,9 +225,10 @@ def test_rounds_go_on_after_their_graphs_are_released(both):
     translator, queue = Translator.load(both, "cpu", "fp32"), HostQueue()
     drafter = Drafter(translator.model, translator.teacher)
     runner = GreedyRunner(translator.teacher, Search(draft=3), drafter, queue)
+    wanted = translator.translate(ENGLISH[:40], retry=False)
     translator._runner_for = lambda *key: runner
     for _ in range(2):
-        assert translator.translate(ENGLISH[:40]) == plain(both)[:40]
+        assert translator.translate(ENGLISH[:40], retry=False) == wanted
         assert translator.tokens_per_pass > 1.5 and runner.release() and not runner.release()
 
 
