@@ -155,7 +155,7 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
     run(name, content, *flags, refused=True)
     output = io.BytesIO(run(name, content, *flags))
     assert (
-        next(calls) <= 7 and "0 copied untranslated, 0 repaired, 0 retried, 5 doubtful" in run.log
+        next(calls) <= 7 and "0 copied untranslated, 5 repaired, 0 retried, 5 doubtful" in run.log
     )
     table = {
         "csv": lambda: pandas.read_csv(output, compression="gzip"),
@@ -165,7 +165,7 @@ def test_a_table_resumes_with_its_scores_and_flags(run, monkeypatch, name):
     assert [*table] == ["id", "body", "body_de", "body_de_score", "body_de_flags"]
     assert [*table.id] == [*range(20)] and [*table.body_de[::4]] == ["eins zwei"] * 5
     assert table.body_de[1::4].isna().all() and (table.body_de_score[::4] < 0).all()
-    assert [*(table.body_de_flags == "doubtful")] == [False, False, True, False] * 5
+    assert [*(table.body_de_flags == "repaired doubtful")] == [False, False, True, False] * 5
 
 
 def test_a_column_of_pandas_or_arrow(both):
