@@ -141,7 +141,7 @@ def test_every_weight_gets_a_gradient(arch, autocast):
 @pytest.mark.parametrize("arch", ["glat-ctc", "nat", "at"])
 def test_two_batches_make_the_step_of_one_that_holds_both(arch, monkeypatch):
     """They differ in size, so a mean of their means would not do. No clipping hides the scale."""
-    monkeypatch.setattr("glat_fast.training.learner.MAX_GRADIENT_NORM", 1e9)
+    monkeypatch.setattr("glat_fast.training.learner.Run.clip_norm", 1e9)
     model, (source, target) = GLAT(replace(SMALL, arch=arch)), batch(9)
     loss = model(source, target, ratio=0).loss
     wanted = torch.autograd.grad(loss, model.embedding)[0]

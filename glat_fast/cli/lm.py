@@ -39,7 +39,7 @@ def lm(
         raise UserError("--order and --max-ngrams are for --text, not --arpa")
     if (valid_src is None) != (valid_tgt is None):
         raise UserError("give --valid-src and --valid-tgt together")
-    valid = Files(valid_src, valid_tgt).read(encoding) if valid_src and valid_tgt else None
+    valid = Files(valid_src, valid_tgt).held_out(encoding) if valid_src and valid_tgt else None
 
     from glat_fast.hardware import cpu_threads
     from glat_fast.training.lm import add

@@ -89,13 +89,14 @@ def sources_and_any_targets(path: Path, encoding: str) -> Iterator[tuple[str, ..
             yield from zip(itertools.chain(first, lines))
 
 
-def rows(paths: Sequence[Path], encoding: str, outputs: int = 0) -> Iterator[tuple[str, ...]]:
+def rows(
+    paths: Sequence[Path], encoding: str, has_source: bool = True
+) -> Iterator[tuple[str, ...]]:
     """A file and its translations, line by line. Any may end with extra blank lines.
 
-    The last `outputs` files are a model's, so their last translations may be missing. Of a first
-    file that is named *.tsv, the first column is taken.
+    Of a source that is named *.tsv, the first column is taken.
     """
-    lengths, blank, tsv = [array("i") for _ in paths], True, _is_tsv(paths[0])
+    lengths, blank, tsv = [array("i") for _ in paths], True, has_source and _is_tsv(paths[0])
     with ExitStack() as stack:
         files = [stack.enter_context(open_lines(path, encoding)) for path in paths]
         for row in itertools.zip_longest(*files):
@@ -111,21 +112,39 @@ def rows(paths: Sequence[Path], encoding: str, outputs: int = 0) -> Iterator[tup
     counts = [*map(len, lengths)]
     if blank and not min(counts):
         raise UserError(f"{' and '.join(map(str, paths))} are empty")
-    if blank:  # a line may still be missing, and a blank one at the end make up for it
+    if (
+        blank and has_source
+    ):  # a line may still be missing, and a blank one at the end make up for it
         counts = [next((n for n in range(len(x), 0, -1) if x[n - 1]), 0) for x in lengths]
-        longest = max(counts[1 : len(paths) - outputs], default=0)
+        longest = max(counts[1:])
         blank = longest == counts[0] or not (longest and counts[0])
     if not blank:
         other = next(n for n, count in enumerate(counts) if count != counts[0])
         slip = _slip(lengths[0], lengths[other])
         raise UserError(
             f"{paths[0]} has {counts[0]} lines, but {paths[other]} has {counts[other]}"
-            + ", not counting blank ones at the end" * (counts[other] != len(lengths[other]))
+            + ", not counting blank ones at the end" * (counts != [*map(len, lengths)])
             + (f"; {slip}" if slip else "")
         )
     for path, theirs in zip(paths[1:], lengths[1:], strict=True):
         if slip := _slip(lengths[0], theirs):
             log.warning("between %s and %s, %s", paths[0], path, slip)
+
+
+def output_for(references: Sequence[str], path: Path, encoding: str) -> list[str]:
+    """A system's translations. Any of them may be blank."""
+    with open_lines(path, encoding) as reader:
+        lines = list(reader)
+    shared, slip = (
+        min(len(lines), len(references)),
+        _slip(*([*map(len, x)] for x in (references, lines))),
+    )
+    if any(map(str.strip, (*lines[shared:], *references[shared:]))):
+        counts = f"{path} has {len(lines)} lines, but there are {len(references)} references"
+        raise UserError(f"{counts}; {slip}" if slip else counts)
+    if slip:
+        log.warning("in %s, %s", path, slip)
+    return lines[:shared] + [""] * (len(references) - shared)
 
 
 def check_references(path: Path, sources: Sequence[str], references: Sequence[str]) -> None:

@@ -4,7 +4,8 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -15,70 +16,76 @@ log = logging.getLogger(__name__)
 
 MOST_NAMED = 12
 
+_Rows = list[list[int]]
+
 
 class Spelling:
-    """Of the sources and the targets, given some lines at a time."""
+    """It is given some lines at a time, with their ids."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._pairs = tokenizer, 0
-        self._lost_sources = _Count(lambda c: tokenizer.unknown_id in tokenizer.encode([c])[0])
-        self._lost_targets = _Count(lambda c: tokenizer.unknown_id in self._ids(c))
-        self._lost_letters = _Count(lambda c: c.isalpha() and self._lost_sources.counts(c))
-        self._rewritten = _Count(lambda c: not self._lost_targets.counts(c) and self._alters(c))
+        self._sources, self._letters, self._targets, self._rewritten = (_Count() for _ in range(4))
+        self._lost_in_source, self._lost_in_target = (
+            lru_cache(1 << 16)(partial(_lost, encode, tokenizer.unknown_id))
+            for encode in (tokenizer.encode, tokenizer.encode_targets)
+        )
 
-    def add(self, sources: list[str], targets: list[str]) -> None:
-        self._pairs += len(sources)
-        for lines, counts in (
-            (sources, (self._lost_sources, self._lost_letters)),
-            (targets, (self._lost_targets, self._rewritten)),
-        ):
-            text = unicodedata.normalize("NFC", "\n".join(lines))
-            codes = np.bincount(np.frombuffer(text.encode("utf-32-le"), np.int32))
-            characters = [*map(chr, codes.nonzero()[0])]
-            for count in counts:
-                count.add(text, characters)
+    def add_sources(self, lines: list[str], rows: _Rows) -> None:
+        self._pairs += len(lines)
+        for line in self._with_unknowns(lines, rows):
+            self._sources.add(lost := "".join(map(self._lost_in_source, line.split())))
+            self._letters.add([*filter(str.isalpha, lost)])
+
+    def add_targets(self, lines: list[str], rows: _Rows) -> None:
+        for line in self._with_unknowns(lines, rows):
+            self._targets.add("".join(map(self._lost_in_target, line.split())))
+        codes = np.bincount(np.frombuffer("".join(lines).encode("utf-32-le"), np.int32))
+        if altered := "".join(filter(self._alters, map(chr, codes.nonzero()[0]))):
+            for found in map(re.compile(f"[{re.escape(altered)}]").findall, lines):
+                self._rewritten.add(found)
 
     def report(self) -> None:
         """Refuses text that mostly loses characters: of a source, only letters count for that."""
-        for count, side in ((self._lost_targets, "targets"), (self._lost_letters, "sources")):
+        for count, side in ((self._targets, "targets"), (self._letters, "sources")):
             if 2 * count.lines > self._pairs:
                 raise UserError(
                     f"the tokenizer cannot spell {count.named()}, in {count.lines:,} of "
                     f"{self._pairs:,} {side}: train a new model, or start from one that knows them"
                 )
         for count, verb, side in (
-            (self._lost_sources, "cannot spell", "sources"),
-            (self._lost_targets, "cannot spell", "targets"),
+            (self._sources, "cannot spell", "sources"),
+            (self._targets, "cannot spell", "targets"),
             (self._rewritten, "rewrites", "targets"),
         ):
             if count.lines:
                 share = f"{count.lines:,} of {self._pairs:,} {side}"
                 log.warning("the tokenizer %s %s, in %s", verb, count.named(), share)
 
-    def _ids(self, character: str) -> list[int]:
-        return self._tokenizer.encode_targets([character])[0]
+    def _with_unknowns(self, lines: list[str], rows: _Rows) -> list[str]:
+        unknown = self._tokenizer.unknown_id
+        return [line for line, ids in zip(lines, rows, strict=True) if unknown in ids]
 
     def _alters(self, character: str) -> bool:
-        spelt = self._tokenizer.decode([self._ids(character)])[0]
-        return spelt != character and not character.isspace()
+        rows = self._tokenizer.encode_targets([character])
+        if character.isspace() or self._tokenizer.unknown_id in rows[0]:
+            return False
+        return self._tokenizer.decode(rows) != [character]
+
+
+def _lost(encode: Callable[[list[str]], _Rows], unknown: int, word: str) -> str:
+    """A tokenizer of whole words may spell a word, and none of its letters."""
+    if unknown not in encode([word])[0]:
+        return ""
+    return "".join(c for c in unicodedata.normalize("NFC", word) if unknown in encode([c])[0])
 
 
 class _Count:
-    """The characters that pass a test, and the lines that hold one."""
-
-    def __init__(self, test: Callable[[str], bool]) -> None:
-        self._test, self._known = test, dict[str, bool]()
+    def __init__(self) -> None:
         self.characters, self.lines = Counter[str](), 0
 
-    def counts(self, character: str) -> bool:
-        if character not in self._known:
-            self._known[character] = self._test(character)
-        return self._known[character]
-
-    def add(self, text: str, characters: list[str]) -> None:
-        if found := "".join(map(re.escape, filter(self.counts, characters))):
-            self.characters.update(re.findall(f"[{found}]", text))
-            self.lines += len(re.findall(f"[{found}][^\n]*", text))
+    def add(self, of_a_line: Sequence[str]) -> None:
+        self.characters.update(of_a_line)
+        self.lines += bool(of_a_line)
 
     def named(self) -> str:
         names = [

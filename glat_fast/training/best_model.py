@@ -17,6 +17,7 @@ from glat_fast.store.tensors import Weights
 from glat_fast.training import lm
 from glat_fast.training.checkpoint import WORK, Checkpoint, Scores
 from glat_fast.training.learner import Learner
+from glat_fast.training.run import LANGUAGES
 from glat_fast.training.threshold import least_coverage
 from glat_fast.training.validation import Measure
 
@@ -41,11 +42,8 @@ class BestModel:
     def __str__(self) -> str:
         return self._at.kept(self._state.run.measure)
 
-    def take_over(self) -> bool:
-        """Makes the folder a whole model, and scores all that is unscored on the valid text.
-
-        Returns whether it scored anything.
-        """
+    def take_over(self) -> None:
+        """Makes the folder a whole model, and scores all that is unscored on the valid text."""
         at = self._at
         at.best = [(scores, step) for scores, step in at.best if self._is_whole(step)]
         found = self._mended()
@@ -56,7 +54,7 @@ class BestModel:
         changed = self._measure is not None and at.valid not in ("", self._measure.fingerprint)
         afresh, at.rescore = at.rescore or changed, False
         if self._measure is None or not (at.step or self._state.run.init):
-            return False
+            return
         if changed:
             log.warning("the valid text has changed, so the best models are scored on it")
             at.stale = 0
@@ -67,13 +65,10 @@ class BestModel:
             )
         elif afresh or unknown or at.scores is None:
             at.scores = self._measure(self._learner, found)
-        else:
-            return False
         if afresh and at.best:
             at.best = self._ranked([(self._score(self._mean([n])), n) for _, n in at.best])
-            if at.scores and self._rank(at.best[0][0]) > self._rank(at.scores):
+            if at.scores and self._rank(at.best[0][0])[0] > self._rank(at.scores)[0]:
                 self.write(self._mean([at.best[0][1]]), [at.best[0][1]], at.best[0][0])
-        return True
 
     def validate(self, weights: Weights) -> Scores:
         at, scores = self._at, self._score(weights)
@@ -140,6 +135,8 @@ class BestModel:
             raise UserError(f"cannot resume: {out} holds another network than its checkpoint")
         if cause or lacks_partner:
             self._owner.mend(self._with_the_rest(model))
+        elif any(getattr(model.config, x) != getattr(state.config, x) for x in LANGUAGES):
+            self._owner.save(self._with_the_rest(model))
         if cause and at.step:
             log.warning("%s. The folder is mended, as %s", cause, self)
         trains_teacher = state.partner is not None and state.config.causal

@@ -1,19 +1,27 @@
 """The text that a student learns from: the user's sources, and a teacher's translations of them."""
 
+import filecmp
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import logging
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from glat_fast.atomic import atomically
 from glat_fast.errors import UserError
-from glat_fast.text.parallel import Files, Pair
+from glat_fast.text.parallel import Files, Pair, sources_and_any_targets
 from glat_fast.text.reading import open_lines
 from glat_fast.training.run import Valid
 
+log = logging.getLogger(__name__)
+
 MAX_HELD_OUT, HELD_OUT_SHARE = 300, 0.05
+_COPY = re.compile(r"text-\d+\.(source|target)")
 
 
 class Bitext(NamedTuple):
@@ -25,34 +33,51 @@ class Bitext(NamedTuple):
 
     @classmethod
     def copied(
-        cls, source: Path, target: Path | None, encoding: str, stem: Path, teacher: str
+        cls, files: Files, encoding: str, stem: Path, work: Path, teacher: str, valid: bool = False
     ) -> "Bitext":
         """Reads the user's files once: they may be pipes, and a fault shows before any work.
 
-        The name of a teacher's translation tells what it was made from, so a run finds it again.
+        The name of a teacher's translation tells what it was made from, so a run finds it again
+        in `work`. Only `valid` text takes its targets from a second column.
         """
-        copies = [stem.with_suffix(".source"), stem.with_suffix(".target")]
-        digest, lines, blank = hashlib.sha256(teacher.encode()), 0, True
+        rows = files.pairs(encoding) if files.target else None
+        paths = [stem.with_suffix(".source"), stem.with_suffix(".target")]
+        digest, lines, blank, copies = hashlib.sha256(teacher.encode()), 0, True, []
         with ExitStack() as stack:
-            if target is None:
-                rows: Iterable[tuple[str, ...]] = zip(
-                    stack.enter_context(open_lines(source, encoding))
-                )
-            else:
-                rows = Files(source, target).pairs(encoding)
-            files = [stack.enter_context(atomically(path)) for path in copies[: 1 + bool(target)]]
-            for row in rows:
-                for file, line in zip(files, row, strict=True):
+            for row in rows or sources_and_any_targets(files.source, encoding):
+                if not lines:
+                    sides = len(row) if rows or valid else 1
+                    copies = [stack.enter_context(atomically(path)) for path in paths[:sides]]
+                    if sides < len(row):
+                        log.info("the teacher translates the first column of %s", files.source)
+                for file, line in zip(copies, row, strict=False):
                     file.write(f"{line}\n".encode())
                 digest.update(f"{row[0]}\n".encode())
                 lines, blank = lines + 1, blank and not row[0].strip()
         if blank:
-            raise UserError(f"{source} holds no text")
-        taught = stem.with_name(f"teacher-{digest.hexdigest()[:16]}.txt")
-        return cls(copies[0], taught if target is None else copies[1], lines)
+            raise UserError(f"{files.source} holds no text")
+        taught = work / f"teacher-{digest.hexdigest()[:16]}.txt"
+        return cls(paths[0], paths[1] if len(copies) == 2 else taught, lines)
 
     def pairs(self) -> Iterator[Pair]:
-        return Files(self.source, self.target).pairs("utf-8")
+        with open_lines(self.source, "utf-8") as sources, open_lines(self.target, "utf-8") as ours:
+            yield from zip(sources, ours, strict=True)
+
+
+def check_same(copies: Path, work: Path) -> bool:
+    """Refuses other training text than the run's. Returns whether its own copies could tell."""
+    new, old = ({x for x in os.listdir(y) if _COPY.fullmatch(x)} for y in (copies, work))
+    _, different, _ = filecmp.cmpfiles(copies, work, sorted(new & old), shallow=False)
+    for name in sorted({*different} | (old - new)):
+        cause = "--src and --tgt are not the text that the run began with"
+        raise UserError(f"cannot resume: {cause}, as {work / name} has it")
+    return new == old
+
+
+def keep(copies: Path, work: Path) -> None:
+    for path in (x for x in copies.glob("text-*") if not (work / x.name).exists()):
+        with path.open("rb") as file, atomically(work / path.name) as copy:
+            shutil.copyfileobj(file, copy)
 
 
 def split(texts: list[Bitext], given: Bitext | None) -> tuple[Iterator[Pair], Valid | None]:

@@ -174,10 +174,13 @@ def recorded_run(folder: Path) -> Run:
 
 def _run_of(fields: dict[str, Any]) -> Run:
     if "run" in fields:
-        return Run(**fields["run"])
-    old = fields["settings"] | fields.get("inputs", {})
+        return Run(**{name: x for name, x in fields["run"].items() if x is not None})
+    old: dict[str, Any] = {"share_dropout": False} | fields["settings"] | fields.get("inputs", {})
+    old = {name: x for name, x in old.items() if x is not None}
     old["glance_ratio"] = f"{old.pop('glance_start')}:{old.pop('glance_end')}"
-    return Run(**({"weight_decay": 0.0} if old.get("relative_rates") else {}) | old)
+    if old.get("relative_rates"):
+        old.setdefault("weight_decay", 0.0)
+    return Run(**old)
 
 
 @contextmanager

@@ -1,23 +1,31 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import torch
 
 from glat_fast import hardware
 from glat_fast.errors import UserError
 from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
-from glat_fast.store import folder, loading, pairing
+from glat_fast.store import folder, loading, pairing, tensors
 from glat_fast.store.owner import CHECKPOINT
+from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.parallel import Files, Pair, check_references
 from glat_fast.text.reading import open_lines
-from glat_fast.training import bitext, defaults, lm, start, student
-from glat_fast.training.checkpoint import UNSTARTED, WORK
+from glat_fast.training import bitext, defaults, lm, start, student, tokenised
+from glat_fast.training.checkpoint import UNSTARTED, WORK, recorded_run
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
-from glat_fast.training.run import CONVERT_FLAGS
+from glat_fast.training.run import CONVERT_FLAGS, Run, Valid
+from glat_fast.training.threshold import least_coverage
 from glat_fast.training.train import Result, finish, in_charge_of
 
 log = logging.getLogger(__name__)
@@ -32,15 +40,16 @@ def convert(
     rest is as in `train`.
     """
     flags = checked(keywords, CONVERT_FLAGS)
-    out, keeps_teacher = Path(flags.pop("out")), flags.pop("teacher", True)
+    out, held_source = Path(flags.pop("out")), flags.pop("valid_src", None)
     resume = flags.pop("resume", False) and (out / CHECKPOINT).exists()
     sources, targets = ([*map(Path, flags.pop(name, ()))] for name in ("src", "tgt"))
-    held_source, held_target = (flags.pop(name, None) for name in ("valid_src", "valid_tgt"))
-    encoding, size = flags.pop("encoding", "utf-8"), flags.pop("vocab_size", None)
+    held_target, encoding = flags.pop("valid_tgt", None), flags.pop("encoding", Run.encoding)
     if not sources or len(targets) > len(sources):
         raise UserError(f"there are {len(targets)} --tgt for {len(sources)} --src")
-    job = Job(ModelSpec.of(model, prefix=flags.pop("prefix", None)))
-    learned: list[Iterator[str]] = []  # on the first rank
+    if resume and "prefix" not in flags and (prefix := recorded_run(out).prefix) is not None:
+        flags["prefix"] = prefix
+    job = Job(ModelSpec.of(model, prefix=flags.get("prefix")))
+    learned: list[Iterator[Pair]] = []  # on the first rank
 
     def begin() -> start.Start:
         if not resume:
@@ -48,48 +57,95 @@ def convert(
         teacher = loading.read(job.model.name, job.model.prefix)
         teacher = teacher.teacher or teacher
         config = student.student_config(teacher.config, flags)
-        new = {} if resume or not pairing.can_draft(config) else defaults.NEW_STUDENT
-        seed = defaults.fresh(new | flags, config).seed
-        hardware.resolve_precision(
-            flags.get("precision"), ranks.device, False, config.form.fits_fp16
-        )
+        given: dict[str, Any] = {"teacher": True, "teacher_checksum": _checksum(teacher)}
+        if resume:
+            given = _as_before(recorded_run(out), out, given["teacher_checksum"], flags)
+        elif pairing.can_draft(config):
+            given |= defaults.NEW_STUDENT
+        run = defaults.fresh(given := given | flags, config)
+        state = start.resumed(out, given) if resume else None
+        hardware.resolve_precision(run.precision, ranks.device, False, config.form.fits_fp16)
 
+        def copied(name: str, source: Path, target: Path | None) -> bitext.Bitext:
+            files, stem = Files(source, target), Path(copies, name)
+            return bitext.Bitext.copied(
+                files, encoding, stem, out / WORK, identity, name == "valid"
+            )
+
+        identity, numbered = job.identity(), enumerate(zip_longest(sources, targets), 1)
+        texts = [copied(f"text-{number}", *files) for number, files in numbered]
+        held = held_source and copied("valid", Path(held_source), held_target and Path(held_target))
+        if held and held.target.parent == Path(copies):
+            check_references(held_target or held_source, *zip(*held.pairs(), strict=True))
+        same = resume and bitext.check_same(Path(copies), out / WORK)
         if not resume:
             owner.write(UNSTARTED, b"")
-        copied = partial(bitext.Bitext.copied, encoding=encoding, teacher=job.identity())
-        texts = [
-            copied(*files, stem=out / WORK / f"text-{number}")
-            for number, files in enumerate(zip_longest(sources, targets), 1)
-        ]
-        held = held_source and copied(
-            Path(held_source), held_target and Path(held_target), stem=out / WORK / "valid"
-        )
         for text in filter(None, (*texts, held)):
             _label(job, text, str(ranks.device))
         pairs, valid = bitext.split(texts, held)
-        learned.append(target for _, target in bitext.split(texts, held)[0])
-        if valid and not held_target:
+        learned.append(bitext.split(texts, held)[0])
+        if valid and not held and resume:
+            valid = None  # the run's own, which may have been given
+        elif valid and not (held and held.target.parent == Path(copies)):
             whose = "--tgt" if targets and not held else "the teacher's translations"
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
 
-        first_model = partial(student.student, teacher, config, size, seed)
-        begun = start.begin(owner, resume, new | flags, [pairs], valid, first_model)
-        kept = keeps_teacher and pairing.can_draft(begun.state.config)
-        begun.state.partner = teacher.rounded() if kept else None
+        # The same sources may be translated a little otherwise by another release or device.
+        same = (
+            same and state is not None and not tokenised.damaged(out / WORK, state.position.corpus)
+        )
+        first_model = partial(student.student, teacher, config, run.vocab_size, run.seed)
+        begun = start.begin(
+            owner, state or False, given, [] if same else [pairs], valid, first_model
+        )
+        bitext.keep(Path(copies), out / WORK)
+        if run.teacher and pairing.can_draft(config):
+            begun.state.partner = _calibrated(teacher.rounded(), begun.valid)
         return begun
 
-    def add_language_model() -> None:
-        alone = folder.read(out, with_teacher=False)
-        if alone.fusion is None:
-            made = lm.estimated(alone, learned[0])
-            owner.save_fusion(lm.tuned(alone, made, begun.valid, ranks.device))
+    def add_the_rest() -> None:
+        """A language model that is there already may be the user's."""
+        model, pairs = folder.read(out), learned[0]
+        if model.fusion is None:
+            made = lm.estimated(model, (target for _, target in pairs))
+            owner.save_fusion(lm.tuned(model, made, begun.valid, ranks.device))
 
-    with in_charge_of(out, flags) as (owner, ranks):
+    with in_charge_of(out, flags) as (owner, ranks), TemporaryDirectory() as copies:
         begun = ranks.prepare(begin)
         result = finish(begun, owner, ranks, callbacks, keywords.get("glance_ratio"))
         if result.finished and pairing.can_draft(begun.state.config):
-            ranks.first(add_language_model)
+            ranks.first(add_the_rest)
     return result
+
+
+def _as_before(run: Run, out: Path, checksum: int, flags: dict[str, Any]) -> dict[str, Any]:
+    """A resumed run's teacher, and whether it is kept. Up to format 4, only the folder tells."""
+    before, kept = run.teacher_checksum, run.teacher
+    if run.preset != "student" or run.init is not None:
+        raise UserError(f"{out} holds a run of `train`: resume it with that command")
+    if before is None:
+        with suppress(UserError):
+            teacher = folder.read(out).teacher
+            before, kept = teacher and _checksum(teacher), teacher is not None
+    if before not in (None, checksum):
+        raise UserError("cannot resume with this --from and --prefix: the run has another teacher")
+    if kept is not None and flags.get("teacher", kept) != kept:
+        raise UserError(f"cannot resume: the run began with --{'' if kept else 'no-'}teacher")
+    return {"teacher": kept is not False, "teacher_checksum": checksum}
+
+
+def _checksum(teacher: StoredModel) -> int:
+    """The same from wherever it was read, in int8 or not."""
+    prefix = torch.tensor(teacher.config.prefix)
+    return tensors.checksum(teacher.rounded().weights | {"prefix": prefix})
+
+
+def _calibrated(teacher: StoredModel, valid: Valid | None) -> StoredModel:
+    """With a threshold of coverage, if it has none."""
+    if valid is None or teacher.tokenizer is None or teacher.config.least_coverage is not None:
+        return teacher
+    least = least_coverage(teacher.weights["embedding"], teacher.tokenizer, *valid)
+    return replace(teacher, config=replace(teacher.config, least_coverage=least))
 
 
 def _label(job: Job, text: bitext.Bitext, device: str) -> None:

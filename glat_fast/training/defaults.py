@@ -8,7 +8,7 @@ from glat_fast import archs
 from glat_fast.archs.config import PRESETS, GLATConfig
 from glat_fast.errors import UserError
 from glat_fast.model.config import LayerForm
-from glat_fast.training.run import OWN_SCHEDULE, PATHS, SHAPE, WEIGHT_DECAY, Run, flag
+from glat_fast.training.run import FLAGS, LANGUAGES, OWN_SCHEDULE, PATHS, SHAPE, STUDENT, Run, flag
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +36,6 @@ _RECIPES |= {
     "student": _Recipe(10_000, 500, 30, "trapezoid", dict.fromkeys(_PAPER_RATES, 6e-3)),
 }
 _PRETRAINED = ("pretrained", "student")
-_STUDENT: dict[str, Any] = {
-    "loss": "bigram",
-    "glance_until": 0.0,
-    "thaw": 0,
-    "softmax_pieces": 4096,
-    "dropout": 0.0,
-}
 NEW_STUDENT = {"bigram_from": 0.1}  # what differs if it has had no training yet
 _OF_ITS_START = ("init", "prefix", "tokenizer", "vocab_size")
 
@@ -50,7 +43,7 @@ _OF_ITS_START = ("init", "prefix", "tokenizer", "vocab_size")
 def fresh(flags: dict[str, Any], init: GLATConfig | None = None) -> Run:
     """`init` is the config of the model that the run starts from."""
     if init is None:
-        arch, preset = flags.get("arch", "glat-ctc"), flags.get("preset", "tiny")
+        arch, preset = flags.get("arch", Run.arch), flags.get("preset", Run.preset)
         _check_use(arch, flags)
         config = shaped(PRESETS[preset], shape_of(flags) | {"arch": arch, "shortlist": 0})
     else:
@@ -61,20 +54,18 @@ def fresh(flags: dict[str, Any], init: GLATConfig | None = None) -> Run:
     usual: dict[str, Any] = {
         "arch": arch,
         "preset": preset,
-        "seed": 1,
         "steps": None if "minutes" in flags else recipe.steps,
         "batch_tokens": round(recipe.batch_tokens * (config.upsampling if config.upsamples else 1)),
         "schedule": schedule,
         "lr": recipe.rates[schedule],
         "warmup": recipe.warmup,
         "glance_ratio": "{}:{}".format(*architecture.default_glance_ratios),
-        "share_dropout": architecture.glances,
-        "dropout": 0.1,
+        "share_dropout": Run.share_dropout and architecture.glances,
         "label_smoothing": architecture.default_label_smoothing,
         "relative_rates": relative,
-        "weight_decay": 0.0 if relative else WEIGHT_DECAY,
+        "weight_decay": 0.0 if relative else Run.weight_decay,
     }
-    return Run(**usual | (_STUDENT if preset == "student" else {}) | _implied(flags, schedule))
+    return Run(**usual | (STUDENT if preset == "student" else {}) | _implied(flags, schedule))
 
 
 def resumed(run: Run, flags: dict[str, Any]) -> tuple[Run, bool]:
@@ -89,7 +80,11 @@ def resumed(run: Run, flags: dict[str, Any]) -> tuple[Run, bool]:
     for name, value in changes.items():
         old = getattr(run, name)
         optional = name in (*_OF_ITS_START, "device", "precision", "threads")
-        quiet = name in (*PATHS, *SHAPE, "vocab_size", "encoding", "tensorboard")
+        quiet = (
+            name in (*PATHS, *SHAPE, "vocab_size", "encoding", "tensorboard")
+            or name in LANGUAGES
+            or name not in FLAGS
+        )
         if value != old and not quiet and not (optional and old is None):
             verb = "cannot become" if name in _OF_ITS_START else "is now"
             had = "none" if old is None else old

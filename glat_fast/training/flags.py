@@ -11,11 +11,13 @@ import tomli_w
 
 from glat_fast.errors import UserError
 from glat_fast.store.owner import Owner
+from glat_fast.text.languages import is_language
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.defaults import suits
 from glat_fast.training.run import (
     FLAGS,
     FREE_SHAPE,
+    LANGUAGES,
     NETWORK,
     OWN_SCHEDULE,
     PATHS,
@@ -153,8 +155,10 @@ def _parsed(name: str, value: Any, rule: Flag, label: str) -> Any:
         raise UserError(
             f"{label}: it must lie between {rule.least:g} and {rule.most:g}, not {text}"
         )
-    if rule.metavar.islower() and text not in (choices := rule.metavar.split("|")):
-        raise UserError(f"{label}: it must be one of {', '.join(choices)}, not {text!r}")
+    if name in LANGUAGES and not is_language(text):
+        raise UserError(f"{label}: it must be a code such as en or de, not {text!r}")
+    if rule.choices and text not in rule.choices:
+        raise UserError(f"{label}: it must be one of {', '.join(rule.choices)}, not {text!r}")
     return value
 
 

@@ -14,7 +14,7 @@ from glat_fast.errors import UserError
 from glat_fast.glat import GLAT
 from glat_fast.training.freezing import Tuning, freeze
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.run import MAX_GRADIENT_NORM, WEIGHT_DECAY
+from glat_fast.training.run import Run
 from glat_fast.training.soap import SOAP
 
 BETAS = (0.9, 0.98)
@@ -58,13 +58,13 @@ class Learner:
         tuning: Tuning | None = None,
         *,
         loss: Loss = own_loss,
-        weight_decay: float = WEIGHT_DECAY,
+        weight_decay: float = Run.weight_decay,
         clip_norm: float | None = None,
-        optimizer: str = "adam",
+        optimizer: str = Run.optimizer,
     ) -> None:
         """`model` is in fp32 on the CPU, and is moved and converted in place."""
         self._ranks, device, self._half = ranks, ranks.device, dtype != torch.float32
-        tuning, self._clip_norm = tuning or Tuning(), clip_norm or MAX_GRADIENT_NORM
+        tuning, self._clip_norm = tuning or Tuning(), clip_norm or Run.clip_norm
         self.frozen = freeze(model, tuning, device, dtype)
         trained = {k: p for k, p in model.to(device).named_parameters() if p.requires_grad}
         self._weights = {name: weight.detach() for name, weight in trained.items()}

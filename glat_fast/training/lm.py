@@ -128,7 +128,10 @@ def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.
     searches = {beam: net.settled(Search(beam=beam)) for beam in (1, USUAL_BEAM)}
     decoded = {beam: _decoded(net, codec, sources, search) for beam, search in searches.items()}
     wanted = [[references[index] for index in decoded[1][0]]]
-    metrics = bleu_metric(wanted, force=True), CHRF(references=wanted)
+    metrics = (
+        bleu_metric(wanted, force=True, language=parts.config.target_language),
+        CHRF(references=wanted),
+    )
 
     @cache
     def scores(fusion: Fusion, beam: int = USUAL_BEAM) -> tuple[float, ...]:

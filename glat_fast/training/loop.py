@@ -286,8 +286,12 @@ class Trainer:
         if not (out / CHECKPOINT).exists():
             self._save()
         (out / UNSTARTED).unlink(missing_ok=True)
-        rescored = self._best.take_over()
-        if rescored and (self._done() == 1 or not at.step):
+        self._best.take_over()
+        if (
+            self._done() == 1
+            or self.state.out_of_patience()
+            or (self._measure and at.scores and not at.step)
+        ):
             self._save()
         self._metrics = Metrics(self._owner, at.step, bool(self.state.run.tensorboard))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,13 +17,18 @@ from glat_fast.errors import UserError
 from glat_fast.store import loading
 from glat_fast.store.owner import Owner
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.detecting import language_of
+from glat_fast.text.languages import language_code
+from glat_fast.text.spelling import Spelling
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training import defaults, student, tokenised
 from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, WORK, Checkpoint, Position
 from glat_fast.training.flags import RECIPE, located
 from glat_fast.training.metrics import METRICS
-from glat_fast.training.run import NETWORK, Valid, flag, texts, valid_text
+from glat_fast.training.run import LANGUAGES, NETWORK, Valid, flag, texts, valid_text
 from glat_fast.training.tokenised import Rows, Text, set_aside
+
+log = logging.getLogger(__name__)
 
 _OF_THE_LOSS = "loss", "label_smoothing", "softmax_pieces"
 
@@ -59,16 +65,19 @@ def _reshaped(model: StoredModel, flags: dict[str, Any]) -> StoredModel:
 
 def begin(
     owner: Owner,
-    resume: bool,
+    resume: bool | Checkpoint,
     flags: dict[str, Any],
     pairs: Sequence[Rows],
     valid: Valid | None,
     first_model: Callable[[Text], StoredModel] | None = None,
 ) -> Start:
-    """The run, with its text tokenised in its folder. A resumed one needs no text."""
+    """The run, with its text tokenised in its folder. A resumed one needs no text.
+
+    `resume` may be what `resumed` gave.
+    """
     out, flags = owner.path, located(flags, Path.cwd())
     if resume:
-        state = resumed(out, flags)
+        state = resumed(out, flags) if resume is True else resume
         valid = valid or _kept_valid(state, out)
         if state.run.patience and not valid:
             raise UserError("--patience needs --valid-src")
@@ -77,7 +86,10 @@ def begin(
         check_free(owner)
         with set_aside(*pairs) as text:
             state = _from(first_model(text), flags) if first_model else _new(flags, text)
-            with tokenised.made(text, state.tokenizer, state.config) as ids:
+            state.config = replace(state.config, **_languages(state, text))
+            with tokenised.made(
+                text, state.tokenizer, state.config, Spelling(state.tokenizer)
+            ) as ids:
                 owner.write(UNSTARTED, b"")
                 state.position.corpus, state.position.parts = ids.store(owner)
     at = state.position
@@ -117,6 +129,17 @@ def _from(model: StoredModel, flags: dict[str, Any]) -> Checkpoint:
     return Checkpoint(run, config, model.tokenizer, Position(), tensors, model.fusion, partner)
 
 
+def _languages(state: Checkpoint, text: Text) -> dict[str, Any]:
+    """Those of the flags; or else of the text, unless the first model names them more exactly."""
+    found = {}
+    for name, lines in zip(LANGUAGES, text.samples, strict=True):
+        given, own = getattr(state.run, name), getattr(state.config, name)
+        if given is None and (seen := language_of(lines)) not in (None, language_code(own or "")):
+            log.info("the text seems to have %s %s", flag(name), own := seen)
+        found[name] = given or own
+    return found
+
+
 def resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
     """It writes nothing."""
     state, path = Checkpoint.load(out), flags.get("tokenizer")
@@ -136,8 +159,9 @@ def resumed(out: Path, flags: dict[str, Any]) -> Checkpoint:
         at.changed_at = sorted({*at.changed_at, at.step})
     if any(getattr(before, name) != getattr(state.run, name) for name in _OF_THE_LOSS):
         at.least_loss, at.rescore = math.inf, True
-    at.rescore |= before.measure != state.run.measure
-    state.config = replace(state.config, dropout=state.run.dropout)
+    at.rescore |= any(getattr(before, x) != getattr(state.run, x) for x in ("measure", *LANGUAGES))
+    languages = {name: flags[name] for name in LANGUAGES if name in flags}
+    state.config = replace(state.config, dropout=state.run.dropout, **languages)
     return state
 
 
@@ -152,13 +176,14 @@ def _resume_text(state: Checkpoint, owner: Owner, pairs: Sequence[Rows]) -> None
     if not pairs:
         return
     with set_aside(*pairs) as text:
-        if damaged or not tokenised.holds(work, text, state.tokenizer, state.config):
-            with tokenised.made(text, state.tokenizer, state.config) as ids:
-                if ids.fingerprint != at.corpus:
-                    raise UserError(
-                        "cannot resume: --src and --tgt are not the text that the run began with"
-                    )
-                _, at.parts = ids.store(owner)
+        if not damaged and tokenised.holds(work, text, state.tokenizer, state.config):
+            return
+        for any_length in (False, True):  # format 4 kept a target of any length, but for CTC
+            with tokenised.made(text, state.tokenizer, state.config, None, any_length) as ids:
+                if ids.fingerprint == at.corpus:
+                    _, at.parts = ids.store(owner)
+                    return
+    raise UserError("cannot resume: --src and --tgt are not the text that the run began with")
 
 
 def _kept_valid(state: Checkpoint, out: Path) -> Valid | None:

@@ -15,8 +15,10 @@ from glat_fast.model.network import Network
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tensors import Weights
 from glat_fast.text import pieces
+from glat_fast.text.languages import asked_for
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.freezing import rms
+from glat_fast.training.run import Run
 from glat_fast.training.tokenised import Text
 
 UPSAMPLING = 2.0
@@ -30,7 +32,7 @@ _BY_ID = ("embedding", "vocabulary.weight", "vocabulary.bias")
 
 
 def student_config(teacher: GLATConfig, flags: dict[str, Any]) -> GLATConfig:
-    arch, upsampling = flags.get("arch", "glat-ctc"), flags.get("upsampling", UPSAMPLING)
+    arch, upsampling = flags.get("arch", Run.arch), flags.get("upsampling", UPSAMPLING)
     if not teacher.causal:
         raise UserError(f"the teacher must be autoregressive (at), not {teacher.arch}")
     if not (archs.named(arch).upsamples and archs.named(arch).glances):
@@ -57,6 +59,9 @@ def student(
 ) -> StoredModel:
     """Its weights are rounded as they will be stored, so that the frozen ones never change."""
     weights = _chosen_layers(teacher, config.decoder_layers) | _new_weights(teacher, config, seed)
+    if teacher.tokenizer and config.prefix:  # so that the student's direction outlasts --prefix
+        asked = asked_for(teacher.tokenizer.decode([[*config.prefix]])[0])
+        config = replace(config, target_language=asked or config.target_language)
     parts = StoredModel(config, weights, teacher.tokenizer)
     if text is None:
         return parts.rounded()

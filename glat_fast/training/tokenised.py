@@ -20,6 +20,7 @@ from glat_fast.atomic import atomically, naming
 from glat_fast.errors import UserError
 from glat_fast.store.owner import Owner
 from glat_fast.text.reading import LineDigest
+from glat_fast.text.spelling import Spelling
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.checkpoint import WORK
 
@@ -29,21 +30,26 @@ IDS = "ids.int32"  # each pair's source, then its target
 ENDS = "ends.int64"  # 0, and then where each of those ends
 _SUMMARY = "corpus.json"
 FILES = IDS, ENDS, _SUMMARY
-_EMPTY, _TOO_LONG, _INFEASIBLE = _FAULTS = "empty", "too long", "infeasible for CTC"
-_LINES_AT_ONCE = 20_000
+_EMPTY, _TOO_LONG, _INFEASIBLE = _FAULTS = "empty", "too long", "infeasible"
+_LINES_AT_ONCE, _SAMPLED_LINES = 20_000, 200
 
 Rows = Iterable[tuple[str, ...]]  # each is a source and its target, or each a source alone
+Ids = tuple[list[list[int]], list[list[int]]]  # of some sources, and of their targets
 
 
 class Text:
     def __init__(self, parts: Iterable[Rows], files: list[IO[str]]) -> None:
         self._files, digests, blank = files, (LineDigest(), LineDigest()), True
         self.sizes: list[int] = []  # the pairs in each part
+        self.samples: tuple[list[str], list[str]] = [], []  # of each side, from all over the text
         for pairs in map(iter, parts):
             while chunk := list(itertools.islice(pairs, _LINES_AT_ONCE)):
                 self.paired = len(chunk[0]) == 2
                 sides = [*zip(*chunk, strict=True), [""] * len(chunk)][:2]
-                for lines, file, digest in zip(sides, files, digests, strict=True):
+                for lines, file, digest, few in zip(
+                    sides, files, digests, self.samples, strict=True
+                ):
+                    few += lines[:: 1 + len(lines) // _SAMPLED_LINES]
                     file.write("\n".join(lines) + "\n")
                     digest.update(lines)
                     blank = blank and not any(map(str.strip, lines))
@@ -56,12 +62,15 @@ class Text:
         """The sources, and then the targets."""
         return itertools.chain(*map(_lines, self._files))
 
-    def encoded(self, tokenizer: Tokenizer) -> Iterator[tuple[list[list[int]], list[list[int]]]]:
-        """The ids of some sources, and of their targets, at a time."""
+    def encoded(self, tokenizer: Tokenizer, spelling: Spelling | None = None) -> Iterator[Ids]:
         (sources, targets), threads = map(_lines, self._files), torch.get_num_threads()
         while chunk := list(itertools.islice(sources, _LINES_AT_ONCE)):
             translations = list(itertools.islice(targets, len(chunk)))
-            yield tokenizer.encode(chunk, threads), tokenizer.encode_targets(translations, threads)
+            ids = tokenizer.encode(chunk, threads), tokenizer.encode_targets(translations, threads)
+            if spelling is not None:
+                spelling.add_sources(chunk, ids[0])
+                spelling.add_targets(translations, ids[1])
+            yield ids
 
 
 @contextmanager
@@ -103,9 +112,19 @@ class Made(NamedTuple):
 
 
 @contextmanager
-def made(text: Text, tokenizer: Tokenizer, config: GLATConfig) -> Iterator[Made]:
+def made(
+    text: Text,
+    tokenizer: Tokenizer,
+    config: GLATConfig,
+    spelling: Spelling | None = None,
+    any_length: bool = False,
+) -> Iterator[Made]:
     with TemporaryFile() as ids, TemporaryFile() as ends:
-        parts, report = _tokenise(text, tokenizer, config, ids, ends)
+        parts, report = _tokenise(
+            text, text.encoded(tokenizer, spelling), config, ids, ends, any_length
+        )
+        if spelling is not None:
+            spelling.report()
         key = _key(text, tokenizer, config)
         yield Made((ids, ends), _fingerprint((ids, ends)), key, parts, report)
 
@@ -157,17 +176,23 @@ def _fingerprint(files: Iterable[IO[bytes]]) -> str:
 
 
 def _tokenise(
-    text: Text, tokenizer: Tokenizer, config: GLATConfig, ids_file: IO[bytes], ends_file: IO[bytes]
+    text: Text,
+    chunks: Iterable[Ids],
+    config: GLATConfig,
+    ids_file: IO[bytes],
+    ends_file: IO[bytes],
+    any_length: bool,
 ) -> tuple[list[int], str]:
     """Writes the pairs that the model can learn from, counts them, and describes the others."""
     faults: Counter[str | None] = Counter()
     written, parts = 0, [0] * len(text.sizes)
     owners = itertools.chain.from_iterable(map(itertools.repeat, itertools.count(), text.sizes))
     ends_file.write(array("q", [0]))
-    for rows in text.encoded(tokenizer):
+    for rows in chunks:
         ids, ends = array("i"), array("q")
         for pair in zip(*rows, strict=True):
-            faults[cause := fault(pair[0], pair[1] if text.paired else None, config)] += 1
+            cause = fault(pair[0], pair[1] if text.paired else None, config)
+            faults[cause := None if any_length and cause == _INFEASIBLE else cause] += 1
             parts[next(owners)] += not cause
             for side in () if cause else pair:
                 ids.extend(side)
@@ -175,7 +200,9 @@ def _tokenise(
         ids_file.write(ids)
         ends_file.write(ends)
         written += len(ids)
-    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS if config.upsamples or f != _INFEASIBLE)
+    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS) + f" for {config.arch}"
+    if 2 * faults[_TOO_LONG] > faults.total():
+        reasons += ". Give one sentence on each line, or raise --max-positions"
     if not faults[None]:
         raise UserError(f"no training pair is usable: {reasons}")
     if 0 in parts:

@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 from glat_fast import hardware
 from glat_fast.errors import UserError
@@ -20,12 +21,14 @@ from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Loss, own_loss
 from glat_fast.training.loop import Callback, Trainer
 from glat_fast.training.ranks import Ranks, joined
-from glat_fast.training.run import FLAGS, PATHS, flag, listed, text_files, texts, valid_text
+from glat_fast.training.run import FLAGS, PATHS, Run, flag, listed, text_files, texts, valid_text
 from glat_fast.training.validation import Measure
 
 log = logging.getLogger(__name__)
 
 _OF_THE_MACHINE = ("encoding", "device", "precision", "threads", "tensorboard")
+_Path = str | os.PathLike[str]
+_P = ParamSpec("_P")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,36 @@ class Result:
         return os.fspath(self.folder)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Keywords(Run):
+    """What `train` takes beyond a run's settings, or in more forms than a run stores."""
+
+    out: _Path | None = None
+    config: _Path | None = None
+    resume: bool = False
+    callbacks: Iterable[Callback] = ()
+    src: _Path | Sequence[_Path] | None = None  # type: ignore[assignment]
+    tgt: _Path | Sequence[_Path] | None = None  # type: ignore[assignment]
+    valid_src: _Path | None = None  # type: ignore[assignment]
+    valid_tgt: _Path | None = None  # type: ignore[assignment]
+    init: _Path | None = None  # type: ignore[assignment]
+    tokenizer: _Path | None = None  # type: ignore[assignment]
+    glance_ratio: float | str | Callable[[int, int], float] | None = None  # type: ignore[assignment]
+
+
+def _taking(keywords: Callable[_P, Any]) -> Callable[[Callable[..., Result]], Callable[_P, Result]]:
+    """Gives a function the signature of `keywords`. It is still passed only what was given."""
+
+    def decorate(function: Any) -> Any:
+        every = signature(keywords).parameters.values()
+        own = [each for each in every if each.name in (*FLAGS, "callbacks")]
+        function.__signature__ = Signature(own, return_annotation=Result)
+        return function
+
+    return decorate
+
+
+@_taking(_Keywords)
 def train(*, callbacks: Iterable[Callback] = (), **keywords: Any) -> Result:
     """Train a model on parallel text. The keywords are the flags of `glat-fast train`.
 

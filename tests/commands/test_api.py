@@ -1,5 +1,7 @@
 """`train`, `convert` and `distill` as functions."""
 
+import inspect
+
 import pytest
 import safetensors.torch
 import torch
@@ -7,6 +9,8 @@ import toy
 
 import glat_fast
 from glat_fast import Translator, archs
+from glat_fast.training.checkpoint import recorded_run
+from glat_fast.training.run import FLAGS
 
 
 @pytest.fixture
@@ -82,3 +86,12 @@ def test_distill_and_convert(both, data, tmp_path):
         glat_fast.convert(both, out=student, **options)
     with pytest.raises(FileNotFoundError):
         glat_fast.distill(both, src=tmp_path / "missing", output=toy.write(tmp_path / "x", []))
+
+
+def test_train_has_a_signature_with_the_defaults_that_a_run_gets(run):
+    parameters = inspect.signature(glat_fast.train).parameters
+    assert {each.kind for each in parameters.values()} == {inspect.Parameter.KEYWORD_ONLY}
+    assert parameters.keys() == {*FLAGS, "callbacks"} and parameters["seed"].annotation is int
+    used = recorded_run(glat_fast.train(**run | {"steps": 0}).folder).flags()
+    shown = {k: x.default for k, x in parameters.items() if k in used and x.default is not None}
+    assert len(shown) > 15 and shown.items() <= used.items()

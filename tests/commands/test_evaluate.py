@@ -4,6 +4,7 @@ import unicodedata
 import pytest
 import toy
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 ENGLISH, GERMAN = toy.pairs(40, seed=3)
 OTHER = [" ".join(reversed(line.split())) for line in GERMAN]
@@ -54,3 +55,40 @@ def test_bleu_is_tokenised_for_the_script(glat, evaluate, tmp_path, text, name):
     assert f"tok:{name}|" in json.loads(glat(*evaluate, *ref).out)["bleu_signature"]
     assert "tok:intl|" in glat(*evaluate, *ref, "--tokenize", "intl").out
     assert "--tokenize must be" in glat.refused(*evaluate, *ref, "--tokenize", "13b")
+
+
+def test_several_systems_get_a_row_each_and_a_paired_test(glat, evaluate, models, tmp_path):
+    worse = [OTHER[n] if n % 8 == 0 else line for n, line in enumerate(GERMAN)]
+    outputs = "--output", tmp_path / "a", "--output", tmp_path / "b"
+    more = "--model", models["glat"], "--hypotheses", toy.write(tmp_path / "worse", worse)
+    args = *evaluate, "--ref", toy.write(tmp_path / "ref", GERMAN), *more
+    reports = json.loads(glat(*args, *outputs).out)
+    names = [str(x) for x in (models["glat-ctc"], models["glat"], tmp_path / "worse")]
+    assert [report["system"] for report in reports] == names
+    texts = [(x, (tmp_path / x).read_text("utf-8").splitlines()) for x in ("a", "b", "worse")]
+    _, theirs = PairedTest(texts, {"b": BLEU(), "c": CHRF()}, [GERMAN], test_type="bs")()
+    for name, results in (("bleu", theirs["BLEU"]), ("chrf", theirs["chrF2"])):
+        assert [report[name] for report in reports] == [round(x.score, 2) for x in results]
+        assert reports[0][f"{name}_p_value"] is None
+        assert reports[2][f"{name}_p_value"] == round(results[2].p_value, 4)
+    rows = glat(*(arg for arg in args if arg != "--json")).out.splitlines()
+    assert [row.split()[0] for row in rows[1:4]] == names and "bs:1000" in rows[4]
+    assert "its own --output" in glat.refused(*args, *outputs[:2])
+
+
+def test_a_file_is_scored_without_a_model(glat, tmp_path):
+    ref, output = toy.write(tmp_path / "ref", GERMAN), [*OTHER[:-1], ""]
+    args = "evaluate", "--json", "--ref", ref, "--hypotheses"
+    report = json.loads(glat(*args, toy.write(tmp_path / "out", output)).out)
+    assert report["bleu"] == round(BLEU().corpus_score(output, [GERMAN]).score, 2)
+    assert json.loads(glat(*args, ref, "--hypotheses", ref).out)[1]["chrf_p_value"] == 1
+    assert "has 39 lines" in glat.refused(*args, toy.write(tmp_path / "short", OTHER[1:]))
+    assert "--ref is missing" in glat.refused("evaluate", "--hypotheses", ref)
+    assert "--src is missing" in glat.refused(*args, ref, "--model", "default")
+
+
+def test_bleu_is_tokenised_for_the_models_language(glat, data, tmp_path):
+    glat(*data.train, "--steps=0", "--target-language=ja", "--out", tmp_path)
+    args = "evaluate", "--model", tmp_path, "--src", data.valid_src, "--ref", data.valid_tgt
+    assert "tok:char|" in glat(*args).out
+    assert "tok:zh|" in glat(*args, "--target-language=zh-TW").out

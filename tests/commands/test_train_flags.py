@@ -37,7 +37,7 @@ def tabbed(path, sources, targets):
 
 
 def test_every_setting_has_a_flag(glat):
-    derived = {"command", "relative_rates", "compact"}
+    derived = {"command", "relative_rates", "compact", "teacher", "teacher_checksum"}
     flags = set(re.findall(r"--([\w-]+)", glat("train", "--help").out))
     assert {field.name.replace("_", "-") for field in fields(Run)} - flags == {
         name.replace("_", "-") for name in derived
