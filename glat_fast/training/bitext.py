@@ -4,7 +4,6 @@ import filecmp
 import hashlib
 import itertools
 import logging
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -65,19 +64,24 @@ class Bitext(NamedTuple):
 
 
 def check_same(copies: Path, work: Path) -> bool:
-    """Refuses other training text than the run's. Returns whether its own copies could tell."""
-    new, old = ({x for x in os.listdir(y) if _COPY.fullmatch(x)} for y in (copies, work))
-    _, different, _ = filecmp.cmpfiles(copies, work, sorted(new & old), shallow=False)
-    for name in sorted({*different} | (old - new)):
+    """Refuses other training text than the run's. Returns whether it had copies to tell by."""
+    new, old = _names(copies), _names(work)
+    if old and (new != old or filecmp.cmpfiles(copies, work, new, shallow=False)[0] != new):
         cause = "--src and --tgt are not the text that the run began with"
-        raise UserError(f"cannot resume: {cause}, as {work / name} has it")
-    return new == old
+        raise UserError(f"cannot resume: {cause}, as it is in {work}/text-*")
+    return bool(old)
 
 
 def keep(copies: Path, work: Path) -> None:
-    for path in (x for x in copies.glob("text-*") if not (work / x.name).exists()):
-        with path.open("rb") as file, atomically(work / path.name) as copy:
+    for name in {*_names(work)} - {*_names(copies)}:  # of a run that never began
+        (work / name).unlink()
+    for name in _names(copies):
+        with (copies / name).open("rb") as file, atomically(work / name) as copy:
             shutil.copyfileobj(file, copy)
+
+
+def _names(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("text-*") if _COPY.fullmatch(path.name))
 
 
 def split(texts: list[Bitext], given: Bitext | None) -> tuple[Iterator[Pair], Valid | None]:

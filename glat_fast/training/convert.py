@@ -98,7 +98,8 @@ def convert(
         begun = start.begin(
             owner, state or False, given, [] if same else [pairs], valid, first_model
         )
-        bitext.keep(Path(copies), out / WORK)
+        if not same:
+            bitext.keep(Path(copies), out / WORK)
         if run.teacher and pairing.can_draft(config):
             begun.state.partner = _calibrated(teacher.rounded(), begun.valid)
         return begun

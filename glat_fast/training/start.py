@@ -204,5 +204,5 @@ def _kept_valid(state: Checkpoint, out: Path) -> Valid | None:
 
 def check_free(owner: Owner) -> None:
     """What a run left before its first checkpoint is no loss."""
-    work = [] if (owner.path / UNSTARTED).exists() else [*tokenised.FILES, "valid.json", "text-*"]
+    work = [] if (owner.path / UNSTARTED).exists() else [*tokenised.FILES, "valid.json"]
     owner.check_free([METRICS, RECIPE, *(f"{WORK}/{name}" for name in ("step-*", *work))])

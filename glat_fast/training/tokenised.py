@@ -200,7 +200,7 @@ def _tokenise(
         ids_file.write(ids)
         ends_file.write(ends)
         written += len(ids)
-    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS) + f" for {config.arch}"
+    reasons = ", ".join(f"{faults[f]} {f}" for f in _FAULTS) + " for CTC" * config.upsamples
     if 2 * faults[_TOO_LONG] > faults.total():
         reasons += ". Give one sentence on each line, or raise --max-positions"
     if not faults[None]:

@@ -56,7 +56,7 @@ def test_lost_characters_are_named_and_counted(glat, train, tmp_path):
     assert "cannot spell ż (2) ó (2) ł (2), in 1 of 11 targets" in report
     shutil.rmtree(tmp_path / "out")
     most = train(english, ["zwei ż"] * 6 + german[6:])
-    assert "ż (6), in 6 of 10 targets" in glat.refused(*most, "--init", old)
+    assert "ż (6), in 6 of 10 targets" in glat(*most, "--init", old, status=1).err
     assert not (tmp_path / "out").exists()
     wide = train(english, [line.replace("e", "ｅ") for line in german])
     assert "rewrites ｅ" in glat(*wide, "--init", old).err
