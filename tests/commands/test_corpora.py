@@ -4,10 +4,10 @@ import random
 import re
 import shutil
 import unicodedata
-from pathlib import Path
 
 import pytest
 import toy
+from sentencepiece import SentencePieceTrainer
 
 from glat_fast import GLAT
 from glat_fast.text.alignment import first_slip
@@ -49,17 +49,19 @@ def test_a_form_that_a_tokenizer_has_not_seen_is_read_as_the_plain_one():
 
 
 def test_lost_characters_are_named_and_counted(glat, train, tmp_path):
-    old = Path(__file__).parents[1] / "stored/v2/at"  # whose tokenizer has NFKC
     english, german = toy.pairs(10)
+    with (old := tmp_path / "pieces.model").open("wb") as file:  # with NFKC, as T5's has
+        options = {"model_type": "char", "model_writer": file, "minloglevel": 2}
+        SentencePieceTrainer.train(sentence_iterator=iter(english + german), **options)
     few = train([*english, "one"], [*german, "żół żół"])
-    report = glat(*few, "--init", old).err
+    report = glat(*few, "--tokenizer", old).err
     assert "cannot spell ż (2) ó (2) ł (2), in 1 of 11 targets" in report
     shutil.rmtree(tmp_path / "out")
     most = train(english, ["zwei ż"] * 6 + german[6:])
-    assert "ż (6), in 6 of 10 targets" in glat(*most, "--init", old, status=1).err
+    assert "ż (6), in 6 of 10 targets" in glat(*most, "--tokenizer", old, status=1).err
     assert not (tmp_path / "out").exists()
     wide = train(english, [line.replace("e", "ｅ") for line in german])
-    assert "rewrites ｅ" in glat(*wide, "--init", old).err
+    assert "rewrites ｅ" in glat(*wide, "--tokenizer", old).err
 
 
 def test_the_languages_are_recorded(glat, train, tmp_path):
