@@ -26,7 +26,7 @@ def _microseconds(work: Callable[[], object], on_gpu: bool) -> float:
     return 1e3 * do_bench_cudagraph(work, rep=5)
 
 
-def main(vocab: int = 32128, width: int = 512, rank: int = 96) -> None:
+def main(vocab: int = 32128, width: int = 512, rank: int = 112) -> None:
     """The weights are random, so rows share fewer candidates than in real text."""
     on_gpu = torch.cuda.is_available()
     device, dtype = ("cuda", torch.bfloat16) if on_gpu else ("cpu", torch.float32)

@@ -145,7 +145,7 @@ def tree_ops(dtype: torch.dtype, options: bool) -> None:
 
 def screen_ops(dtype: torch.dtype, options: bool) -> None:
     """For the vocabularies of T5 and of Marian, with and without a bias."""
-    for vocab, rank in ((32128, 96), (58101, 128)) if options else ((32128, 96),):
+    for vocab, rank in ((32128, 112), (58101, 128)) if options else ((32128, 112),):
         weight = torch.empty(vocab, 512, dtype=dtype)
         screen = Factors(weight[:rank], weight[0, :rank], weight[:, :rank], weight[:, 0])
         screened_argmax(weight[:3], weight, screen.bias if rank == 128 else None, screen)

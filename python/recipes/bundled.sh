@@ -49,3 +49,4 @@ glat-fast lm --model bundled --text text/news.de --text text/old.de --text text/
 ranking='{"beam": 16, "lm_weight": 0.6, "token_bonus": 6, "unknown_penalty": 15, "word_bonus": 0}'
 jq ".ranking = $ranking" bundled/config.json > config.json && mv config.json bundled/
 python "$recipes/add_teacher.py" google-t5/t5-small bundled
+python "$recipes/add_screen.py" bundled news.en tatoeba.en

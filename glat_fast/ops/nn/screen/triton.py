@@ -11,7 +11,7 @@ from torch import Tensor
 from glat_fast.ops._common.triton import INF, OPTIONS, dot
 from glat_fast.ops.nn.screen import reference
 
-ROWS, GROUPS, DEPTH = 64, 32, 64
+ROWS, GROUPS, DEPTH = 64, 32, 32
 _WORDS, _CLOSED = tl.constexpr(reference.GROUP_WORDS), tl.constexpr(reference.CLOSED)
 _REACH, _HALVINGS = tl.constexpr(reference.REACH), tl.constexpr(reference.HALVINGS)
 _LAST = tl.constexpr(2**31 - 1)
