@@ -13,7 +13,10 @@ def distill(
         str,
         Option(metavar="NAME|DIR", help="A model folder, or a Hugging Face translation model."),
     ],
-    src: Annotated[Path, Option(metavar="FILE", help="The sources of the training text.")],
+    src: Annotated[
+        Path,
+        Option(metavar="FILE", help="The training text's sources, or its tab-separated pairs."),
+    ],
     output: Annotated[Path, Option(metavar="FILE", help="Written as FILE.partial until whole.")],
     resume: options.Resume = False,
     engine: Annotated[

@@ -29,7 +29,7 @@ class Coverage:
     def __init__(self, embedding: Tensor, codec: FlatCodec) -> None:
         self._codec, size = codec, len(codec.tokenizer)
         self._embedding = embedding.detach()[:size].cpu()
-        self._mean = self._embedding[:: -(-size // _SAMPLED_ROWS)].double().mean(0).numpy()
+        self._mean = self._embedding[:: -(-size // _SAMPLED_ROWS)].double().mean(0).float().numpy()
         # The last row is for padding.
         self._vectors = np.zeros((size + 1, embedding.shape[1]), np.int8)
         self._weights, self._known = np.zeros(size + 1, np.int64), np.zeros(size, bool)
@@ -60,7 +60,7 @@ class Coverage:
         if self._known[ids].all():
             return
         new, pieces = np.unique(ids[~self._known[ids]]), self._codec.tokenizer.vocabulary
-        rows = self._embedding[torch.from_numpy(new).long()].double().numpy() - self._mean
+        rows = self._embedding[torch.from_numpy(new).long()].float().numpy() - self._mean
         lengths = np.sqrt((rows * rows).sum(1, keepdims=True))
         self._vectors[new] = np.rint(rows * (_STEPS / lengths.clip(min=1e-12)))
         letters = (sum(map(str.isalpha, pieces[index])) for index in new.tolist())

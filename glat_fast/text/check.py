@@ -10,7 +10,7 @@ from glat_fast.text.notes import Note
 WORDLESS, UNTRANSLATED, LOOPING, LOST = 2.0, 1.0, 0.3, 0.05
 # A second try stands only if it is clearly better. It is in doubt unless it is well above the
 # threshold, since it was picked for its coverage, and a hard sentence often beats both models.
-LEAST_GAIN, SECOND_MARGIN = 0.03, 0.07
+LEAST_GAIN, SECOND_MARGIN = 0.03, 0.055
 _LEAST_REPEATS = 4  # of pairs of words, beyond the source's
 _LEAST_COPIED = 0.7  # of the source's letters outside names
 

@@ -27,6 +27,7 @@ class TextOptions:
     suffix: str | None = None
     delimiter: str | None = None
     retry: bool = True  # a sentence that fails its check; only with `protect`
+    pairs: bool = False  # the input may be parallel text, whose targets are to be replaced
 
     @classmethod
     def of(cls, source: Path | None = None, **flags: Any) -> "TextOptions":

@@ -43,6 +43,7 @@ def distill(
 ) -> Path:
     """Translate training text with a teacher, and return `output`: a student's `tgt`.
 
+    From tab-separated pairs it writes such pairs, with the teacher's translations.
     The keywords are the flags of `glat-fast distill`. Raises ValueError for a mistake.
     """
     if engine not in ENGINES:
@@ -54,6 +55,11 @@ def distill(
         own = loading.own_folder(teacher)
         search = archs.named(folder.read_config(own).config.arch if own else "at").teacher_search
     options = TextOptions.of(Path(src), **text)
+    tsv = options.format == "tsv" and options.columns in ((), (1,))
+    if (tsv or (options.format == "text" and not text.get("format"))) and not (
+        options.suffix or options.delimiter
+    ):
+        options = replace(options, pairs=True)
     model = ModelSpec.of(teacher, drafter, precision=precision, prefix=prefix)
     search = search if beam is None else replace(search, beam=beam)
     job = Job(model, search, options, batch_tokens, in_transformers=engine == "transformers")

@@ -36,7 +36,7 @@ def main(
             taken = {size: list[float]() for size in SIZES}
             for size in SIZES * (1 + rounds):  # in turns, and the first time to warm up
                 start = time.perf_counter()
-                translator.translate(chosen[first : first + count], draft=size)
+                translator.translate(chosen[first : first + count], draft=size, retry=False)
                 taken[size].append(time.perf_counter() - start)
             for size in SIZES:
                 seconds[size] += statistics.median(taken[size][1:])

@@ -2,6 +2,7 @@
 
 pip install -e '.[compare]' && apt-get install hunspell hunspell-de-de
 python python/benchmarks/headline.py newstest2014.en newstest2014.de --plot docs/headline.svg
+Add --informal wmt22.en wmt22.de for a second table, of quality on chats, listings and posts.
 """
 
 import json
@@ -15,6 +16,8 @@ from support.rounds import BATCHES, SINGLE, Contender, tuned_peer
 
 TEACHER, PEER = "google-t5/t5-small", "t5-small in CTranslate2"
 ALONE = 40  # lines, evenly spread
+QUALITY = {"bleu": "BLEU", "chrf": "chrF", "broken": "Broken", "lost": "Lost"}
+QUALITY |= {"invented": "Invented", "english": "English"}
 WITHOUT_VNNI = {
     "GLAT_FAST_ISA": "avx2",
     "CT2_FORCE_CPU_ISA": "AVX2",
@@ -40,7 +43,7 @@ SYSTEMS = {
     "`--one-pass`": System({"one_pass": True}),
     "`--one-pass --beam 1`": System({"one_pass": True, "beam": 1}),
     "`--reranker default --beam 8`": System({"reranker": "default", "beam": 8}),
-    "One pass with all t5-small's layers and pieces": System({}, layers=6),
+    "One pass with all t5-small's layers and pieces": System({"retry": False}, layers=6),
     _BASE_ROW: System({}, _BASE),
     "t5-base, `--draft 0`": System({"draft": 0}, _BASE),
 }
@@ -110,21 +113,52 @@ def _speeds(sides: dict[str, Any], texts: dict[str, list[str]], rounds: int) -> 
     }
 
 
+def _quality(row: dict[str, float]) -> str:
+    cells = [
+        f"{row[key]:.1f}{'%' * (n > 1)}" if key in row else "" for n, key in enumerate(QUALITY)
+    ]
+    return " | ".join(cells)
+
+
 def _print(rows: dict[str, dict[str, float]]) -> None:
-    columns = "BLEU | chrF | Broken | Lost | Words/s in batches | Speed-up"
-    print(f"| Model | {columns} | One sentence, ms | Speed-up | Peak MB |\n{'|---' * 10}|")
+    columns = f"{' | '.join(QUALITY.values())} | Words/s in batches | Speed-up"
+    print(f"| Model | {columns} | One sentence, ms | Speed-up | Peak MB |\n{'|---' * 12}|")
     for name, row in rows.items():
-        quality = "{bleu:.1f} | {chrf:.1f} | {broken:.1f}% | {lost:.1f}%"
-        quality = quality.format(**row) if "bleu" in row else "| | |"
         batches = f"{row['words']:,.0f} | {row['words'] / rows[PEER]['words']:.2f}"
         alone = f"{row['ms']:.1f} | {rows[PEER]['ms'] / row['ms']:.1f}"
-        print(f"| {name} | {quality} | {batches} | {alone} | {row['mb']:,.0f} |")
+        print(f"| {name} | {_quality(row)} | {batches} | {alone} | {row['mb']:,.0f} |")
+
+
+def _read(*paths: Path) -> list[list[str]]:
+    return [path.read_text("utf-8").rstrip("\n").split("\n") for path in paths]
+
+
+def _scores(
+    sides: dict[str, Any], source: Path, reference: Path, kept: Path | None
+) -> dict[str, dict[str, float]]:
+    """Of each row that has a trained model."""
+    from support import reading
+
+    lines, references = _read(source, reference)
+    reader, found = reading.Reader(lines, references), {}
+    known = json.loads(kept.read_bytes()) if kept and kept.exists() else {}
+    for name, side in sides.items():
+        if name not in SYSTEMS or not SYSTEMS[name].layers:
+            if (key := f"{SAME_TEXT.get(name, name)} on {source}") not in known:
+                known[key] = reader.scores(side[BATCHES].call("translate", lines))
+            found[name] = known[key]
+        if kept:
+            kept.write_text(json.dumps(known, indent=1))
+    return found
 
 
 def main(
     source: Path,
     reference: Path,
     plot: Path | None = None,
+    informal: Annotated[
+        tuple[Path, Path] | None, typer.Option(help="A source and its reference, to score as well.")
+    ] = None,
     only: Annotated[list[str] | None, typer.Option(help="The rows whose names hold this.")] = None,
     every: Annotated[int, typer.Option(help="Time only every Nth line. All are scored.")] = 8,
     rounds: int = 3,
@@ -136,27 +170,21 @@ def main(
     cores: int = len(os.sched_getaffinity(0)),
 ) -> None:
     os.environ |= {} if vnni else WITHOUT_VNNI
-    from support import plots, reading
+    from support import plots
 
-    lines, references = (
-        path.read_text("utf-8").rstrip("\n").split("\n") for path in (source, reference)
-    )
+    (lines,) = _read(source)
     texts = {BATCHES: lines[::every], SINGLE: lines[:: max(1, len(lines) // ALONE)]}
     cache.mkdir(parents=True, exist_ok=True)
     names = [name for name in SYSTEMS if not only or any(part in name for part in only)]
     sides = _sides(names, texts, cache, cores)
-    rows, reader = _speeds(sides, texts, rounds), reading.Reader(lines, references)
-
-    known = json.loads(scores.read_bytes()) if scores and scores.exists() else {}
-    for name, side in sides.items():
-        if name not in SYSTEMS or not SYSTEMS[name].layers:
-            key = SAME_TEXT.get(name, name)
-            if key not in known:
-                known[key] = reader.scores(side[BATCHES].call("translate", lines))
-            rows[name] |= known[key]
-        if scores:
-            scores.write_text(json.dumps(known, indent=1))
+    rows = _speeds(sides, texts, rounds)
+    for name, quality in _scores(sides, source, reference, scores).items():
+        rows[name] |= quality
     _print(rows)
+    if informal:
+        print(f"\n| On informal text | {' | '.join(QUALITY.values())} |\n{'|---' * 7}|")
+        for name, quality in _scores(sides, *informal, scores).items():
+            print(f"| {name} | {_quality(quality)} |")
     if plot:
         plots.draw_headline({name: row for name, row in rows.items() if "bleu" in row}, plot)
 

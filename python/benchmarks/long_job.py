@@ -48,13 +48,13 @@ def write(path: Path, sentences: list[str], count: int) -> int:
     return words
 
 
-def latency(model: Path | None, sentences: list[str]) -> float:
+def latency(model: Path | None, sentences: list[str], retry: bool) -> float:
     from glat_fast import Translator
 
     translator, seconds = Translator.load(model), []
     for line in sentences * 3:  # a GPU has captured its graphs before the last round
         start = time.perf_counter()
-        translator.translate([line])
+        translator.translate([line], retry=retry)
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[-len(sentences) :])
 
@@ -73,14 +73,15 @@ def main(
             model, pairs = Path(work, "model"), ("--src", source, "--tgt", source)
             run("train", *pairs, "--preset", untrained, "--steps", 0, "--out", model)
         chosen = ("--model", model) if model else ()
+        flags = ["--no-retry"] * bool(untrained)  # all that it writes would fail its check
         print("| Lines | Seconds, start-up included | Source words/s | Peak memory, MB |")
         print("|---" * 4 + "|")
         for count in lines:
             words = write(source, sentences, count)
-            seconds, peak = run("translate", *chosen, "--input", source, "--output", output)
+            seconds, peak = run("translate", *chosen, *flags, "--input", source, "--output", output)
             cells = f"{count:,} | {seconds:.1f} | {words / seconds:,.0f} | {peak / 1e6:.0f}"
             print(f"| {cells} |", flush=True)
-        print(f"\nOne sentence: {1e3 * latency(model, sentences[:100]):.2f} ms")
+        print(f"\nOne sentence: {1e3 * latency(model, sentences[:100], not untrained):.2f} ms")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def main(source: Path, every: int = 3, rounds: int = 3) -> None:
         rates = []
         for _ in range(rounds):
             best, start = _best_rate(), time.perf_counter()
-            output = translator.translate(lines, one_pass=net is translator.model)
+            output = translator.translate(lines, one_pass=net is translator.model, retry=False)
             seconds = time.perf_counter() - start
             rates.append((_multiply_adds(net, lines, output) / seconds, best))
         own, best = map(statistics.median, zip(*rates, strict=True))

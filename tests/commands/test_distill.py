@@ -8,6 +8,7 @@ import toy
 from glat_fast import Translator
 from glat_fast.inference import windows
 from glat_fast.inference.jobs import transformers_engine
+from glat_fast.text.parallel import Files
 
 ENGLISH = [*toy.pairs(20, seed=3)[0], "", "one"]
 WORDS = ["<pad>", "</s>", "<unk>", "say", "shout", *toy.ENGLISH]
@@ -52,6 +53,29 @@ def t5(tmp_path_factory):
 
 def lines(tmp_path):
     return (tmp_path / "out").read_text("utf-8").splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "quote"),
+    [("a.tsv", (), ""), ("a.txt", (), '"'), ("a.tsv", ("--column=1",), "")],
+)
+def test_pairs_become_pairs_with_the_teachers_translations(
+    glat, both, tmp_path, name, flags, quote
+):
+    rows = [
+        "\t".join(quote + x + quote for x in pair)
+        for pair in [("one two", "un deux"), ("six", "six")]
+    ]
+    source = toy.write(tmp_path / name, [rows[0], "", rows[1]])
+    glat("distill", "--teacher", both, "--src", source, "--output", tmp_path / "out", *flags)
+    assert lines(tmp_path) == ["one two\teins zwei", "", "six\tsechs"]
+    assert Files(tmp_path / "out", None).read("utf-8")[1] == ["eins zwei", "sechs"]
+
+
+def test_a_stray_tab_makes_no_pairs(glat, both, tmp_path):
+    source = toy.write(tmp_path / "a.txt", ["one\ttwo", "six"])
+    glat("distill", "--teacher", both, "--src", source, "--output", tmp_path / "out")
+    assert lines(tmp_path) == ["eins\tzwei", "sechs"]
 
 
 @pytest.mark.parametrize(("arch", "beam"), [("at", 4), ("glat-ctc", 1)])

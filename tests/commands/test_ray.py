@@ -67,6 +67,14 @@ def test_lines_of_text_as_windows_saves_them(translator, tmp_path):
     }
 
 
+def test_flags_get_a_column_if_it_is_named(translator):
+    rows = ray.data.from_arrow(pyarrow.table({"text": ["one two", "six five 77", None]}))
+    dataset = ray_data.translate(rows, translator, flags_column="flags", retry=False)
+    assert [row["flags"] for row in dataset.take_all()] == ["", "repaired doubtful", None]
+    with pytest.raises(ValueError, match="'text' already"):
+        ray_data.translate(rows, translator, flags_column="text")
+
+
 def test_drafting_options_reach_the_actors(translator, both):
     verified, options = Translator.load(both, "cpu"), {"tolerance": 100, "draft": 1}
     odd = ["one one one one one one one one", "nine", "two two", "six six five"]

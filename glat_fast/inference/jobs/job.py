@@ -164,9 +164,10 @@ class Job:
 
     def _as_begun(self, stopped: Place) -> "Job":
         """For a record of an older format. In 1 and 2 it had no revision, format or one pass."""
-        job, identity, oldest = self, stopped.model, stopped.before_teachers
+        job = replace(self, options=replace(self.options, pairs=False))
+        identity, oldest = stopped.model, stopped.before_teachers
         if oldest:
-            job = replace(self, pinned=False, options=self.options.as_in(None))
+            job = replace(job, pinned=False, options=job.options.as_in(None))
 
         def named(search: Search) -> str | None:
             with suppress(UserError):

@@ -21,7 +21,7 @@ from glat_fast.text.tokenizer import Tokenizer
 
 MAX_POSITIONS = 512  # what it was trained on
 # For t5-small and t5-base, known in any folder by the CRC-32 of their embedding's first rows.
-_LEAST_COVERAGE, _TELLING_ROWS = {3674482932: 0.278, 132338282: 0.26}, 64
+_LEAST_COVERAGE, _TELLING_ROWS = {3674482932: 0.282, 132338282: 0.265}, 64
 _FEED_FORWARDS = {  # the activation, and whether it is gated
     "relu": ("relu", False),
     "gelu": ("gelu", False),

@@ -1,12 +1,13 @@
 """The formats of files. Each is a module whose `records` finds the texts, and puts them back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from glat_fast.errors import UserError
+from glat_fast.text.formats import pairs
 from glat_fast.text.formats.lines import outside_code
 from glat_fast.text.formats.record import Answer, Record, scored_line
 from glat_fast.text.options import TABLES, TextOptions, format_of
@@ -35,10 +36,14 @@ class Source:
 
     def items(self) -> Iterator[Item | None]:
         """Gives None before it waits for more input."""
+        if self._options.pairs:
+            return pairs.records(self.reader.with_pauses(), self._module is not None, self._plain)
         if self._module is not None:
             return self._module.records(self.reader, self._options, self._n_best)
-        lines = self.reader.with_pauses()
-        return outside_code(lines, self._code) if self._options.protect else lines
+        return self._plain(self.reader.with_pauses())
+
+    def _plain(self, lines: Iterable[str | None]) -> Iterator[Item | None]:
+        return outside_code(lines, self._code) if self._options.protect else iter(lines)
 
     def check(self, output: Path | None) -> None:
         """Refuse at once what does not suit the format, and a file's first record if it is bad."""
