@@ -95,12 +95,12 @@ def tensors(args):
     return {name: x for name, x in args.items() if torch.is_tensor(x)}
 
 
-def outcome(function, args):
+def outcome(function, args, loss_scale=1):
     """The results, then the gradient of each input that has one."""
     results = tree_leaves(function(**args))
     if not results[0].requires_grad:
         return results
     leaves = [x for x in tensors(args).values() if x.requires_grad]
     steps = torch.arange(results[0].numel(), device=results[0].device)
-    upstream = (steps % 5 + 1).view(results[0].shape).to(results[0].dtype)
+    upstream = (loss_scale * (steps % 5 + 1)).view(results[0].shape).to(results[0].dtype)
     return [x.detach() for x in results] + list(torch.autograd.grad(results[0], leaves, upstream))

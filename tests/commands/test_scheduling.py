@@ -1,5 +1,6 @@
 """The GPU's scheduling: on a CPU with a stand-in for CUDA, and on a GPU if there is one."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -271,15 +272,17 @@ def test_starting_a_batch_never_waits_for_the_gpu(model):
 
 @pytest.mark.gpu
 def test_a_gpu_that_really_runs_out(model, caplog):
-    translator, lines = Translator.load(model, "cuda", "fp32"), ["one two three " * 40] * 8000
-    wanted = translator.translate(lines[:1])
+    translator, rng = Translator.load(model, "cuda", "fp32"), random.Random(0)
+    lines = [" ".join(rng.choices(toy.ENGLISH, k=120)) for _ in range(8000)]  # no two alike
+    wanted = translator.translate(lines, batch_tokens=4096)
     room = torch.cuda.memory_reserved() + (200 << 20)
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
     try:
-        assert translator.translate(lines, batch_tokens=10**7) == wanted * 8000
+        got = translator.translate(lines, batch_tokens=10**7)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert "out of memory" in caplog.text
+    assert sum(map(str.__eq__, got, wanted)) > 7900  # near-ties aside
 
 
 @pytest.mark.gpu

@@ -1,10 +1,11 @@
 """What only a GPU can show. With one, every other test of the ops runs on it too."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
 import torch
-from calls import DEVICE_OPS, arguments, outcome, tensors
+from calls import DEVICE_OPS, DIFFERENTIABLE, arguments, outcome, tensors
 from harness import FLOATS, assert_near
 
 import glat_fast
@@ -57,8 +58,12 @@ def test_a_training_batch_against_the_reference(op, dtype):
         n: x.detach().double().requires_grad_() for n, x in tensors(args).items() if x.requires_grad
     }
     with glat_fast.backend("reference"):
-        truth = outcome(getattr(ops, op), args | wide)
-    for got, expected in zip(outcome(getattr(ops, op), args), truth, strict=True):
+        truth, scale = outcome(getattr(ops, op), args | wide), 1
+        if dtype == torch.float16 and op in DIFFERENTIABLE:  # as a GradScaler would
+            largest = max(float(x.abs().max()) for x in truth[-len(wide) :])
+            scale = 2.0 ** min(13, math.floor(math.log2(4096 / largest)))
+            truth = outcome(getattr(ops, op), args | wide, scale)
+    for got, expected in zip(outcome(getattr(ops, op), args, scale), truth, strict=True):
         if got.is_floating_point():
             assert_near(got, expected, dtype, slack=5)
         else:

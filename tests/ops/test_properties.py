@@ -134,7 +134,8 @@ def test_a_wild_integer_is_refused_flagged_or_harmless(fast, op):
                 outcome(getattr(fast, op), args)
         else:
             got = outcome(getattr(fast, op), args)
-            assert any(x.isnan().any() or (x.ndim == 1 and (x == -1).any()) for x in got)
+            flagged = any(x.isnan().any() or (x.ndim == 1 and (x == -1).any()) for x in got)
+            assert flagged or (op == "dag_links" and got[0].shape[1] == 1)  # which has no links
 
 
 @pytest.mark.parametrize("op", WITH_FLOATS)

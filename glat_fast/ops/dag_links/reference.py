@@ -32,4 +32,5 @@ def logarithms(chances: Tensor, lengths: Tensor) -> Tensor:
     vertex = torch.arange(chances.shape[1], device=chances.device)
     ends = lengths.where(lengths >= 0, len(vertex))
     closed = vertex[1:] >= (ends[:, None] - vertex)[..., None]
-    return chances.clamp(min=LEAST_LINK).log().masked_fill_(closed, -torch.inf)
+    # Not in place: under torch 2.11's compiler the Function's gradients would then be zero.
+    return chances.clamp(min=LEAST_LINK).log().masked_fill(closed, -torch.inf)
