@@ -40,6 +40,12 @@ class Task(NamedTuple):
         return ids if self.ids is None else torch.where(ids < 0, PAD, self.ids[ids.clamp(min=0)])
 
 
+class States(NamedTuple):
+    source: Source
+    rows: Packing
+    hidden: Tensor  # packed: the decoder's last, for each frame
+
+
 class CTC(Architecture):
     one_pass = upsamples = recordable = True
     search_options = ("beam", "reranker", "n_best", "scores", "lm", "lexicon")
@@ -115,6 +121,11 @@ class GlancingCTC(CTC):
 
 def _scoring(search: Search) -> bool:
     return search.width > 1 or search.n_best is not None
+
+
+def states(net: Network, source: Source) -> States:
+    rows = net.packing(net.config.positions(source.lengths))
+    return States(source, rows, net.decode(net.copier(source, rows), rows, source))
 
 
 def decoded(net: Network, source: Source, rows: Packing, search: Search) -> tuple[Tensor, ...]:

@@ -71,8 +71,7 @@ class Drafter:
             return student.encode(own)
         padded = own.new_full(source.ids.shape, PAD)
         padded[:, source.prefix : -1] = own
-        memories = student.decoder.memories(source.encoded)
-        return source._replace(ids=send(padded, source.ids.device), memories=memories)
+        return student.adopt(source._replace(ids=send(padded, source.ids.device)))
 
     def frames(self, source: Source) -> Lattice:
         """In the student's ids. A source too long for it gets fewer frames for each token."""
@@ -96,7 +95,8 @@ class DraftSizes:
         student, work = drafter.student.config, _decoder_work(teacher.config)
         self._fixed, self._success, self._longest = fixed, 1.0, 2 * student.max_source
         own = student.upsampling * _decoder_work(student)
-        self._student = (own + (0 if drafter.shares_encoder else _encoder_work(student))) / work
+        own += 0 if drafter.shares_encoder else student.multiply_adds(student.own_encoder)
+        self._student = own / work
         self._node, self._sizes = NODE_MULTIPLY_ADDS / work, list(TOKENS_PER_PASS)
         if not teacher.embedding.is_cpu:
             self._free, self._node = float(FREE_ON_A_GPU), 0
@@ -140,16 +140,6 @@ def _free_on_a_cpu(net: GLAT) -> int:
     return FREE_IN_FLOATS if native else 1
 
 
-def _encoder_work(config: GLATConfig) -> int:
-    """Multiply-adds for a token."""
-    return config.encoder_layers * _layer_work(config, projections=4)
-
-
 def _decoder_work(config: GLATConfig) -> int:
-    words = (config.shortlist or config.vocab_size) * config.width
-    return config.decoder_layers * _layer_work(config, projections=6) + words
-
-
-def _layer_work(config: GLATConfig, projections: int) -> int:
-    feed_forward = (2 + config.form.gated) * config.feed_forward
-    return config.width * (projections * config.attention_width + feed_forward)
+    """Multiply-adds for a position."""
+    return config.multiply_adds("decoder") + (config.shortlist or config.vocab_size) * config.width

@@ -28,7 +28,7 @@ from glat_fast.store import folder, pairing
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
-_PACKED = ("encoder.", "decoder.", "copier.")  # every matrix in these
+_PACKED = ("encoder.", "small_encoder.", "decoder.", "copier.")  # every matrix in these
 
 
 def bundled(prefix: str | None) -> tuple[GLAT, GLAT, Pairing]:

@@ -1,7 +1,7 @@
 """A network's shape, and the form of its layers, as data."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -15,6 +15,12 @@ _Counts = TypeVar("_Counts", int, Tensor)
 
 COPIES = ("uniform", "soft", "projected")
 _SIZES = ("vocab_size", "width", "feed_forward", "heads", "encoder_layers", "decoder_layers")
+
+
+class LayerSize(NamedTuple):
+    heads: int
+    neurons: int
+    cross_heads: int = 0  # in a decoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +90,11 @@ class NetworkConfig:
     target_language: str | None = None  # likewise, unless a prefix names it
     # A translation that covers less of its source fails its check. With None that is not checked.
     least_coverage: float | None = None
+    # Of a pruned network, in which `heads` and `feed_forward` are what its layers were cut from.
+    encoder_sizes: tuple[LayerSize, ...] = ()
+    decoder_sizes: tuple[LayerSize, ...] = ()
+    # If so, `encoder` stays whole for a teacher to share, and `small_encoder` is the pruned one.
+    two_encoders: bool = False
 
     def __post_init__(self) -> None:
         if self.copy not in COPIES:
@@ -113,6 +124,12 @@ class NetworkConfig:
             raise UserError(f"least_coverage must lie between -1 and 1, not {share!r}")
         if len(self.prefix) > self.max_positions - 2:
             raise UserError("the prefix leaves no room for a sentence")
+        for stack, decodes in (("encoder", False), ("decoder", True)):
+            sizes, layers = getattr(self, f"{stack}_sizes"), getattr(self, f"{stack}_layers")
+            counts = [count for size in sizes for count in size[: 2 + decodes]]
+            whole = all(isinstance(count, int) and count >= 1 for count in counts)
+            if not whole or len(sizes) not in (0, layers):
+                raise UserError(f"{stack}_sizes must give positive sizes for {layers} layers")
 
     def extra_weights(self) -> dict[str, nn.Module]:
         return {}
@@ -133,8 +150,32 @@ class NetworkConfig:
         return False
 
     @property
-    def attention_width(self) -> int:
-        return self.heads * self.form.head_width if self.form.head_width else self.width
+    def head_width(self) -> int:
+        return self.form.head_width or self.width // self.heads
+
+    def sizes(self, stack: str) -> tuple[LayerSize, ...]:
+        """Of the layers of "encoder", "small_encoder" or "decoder"."""
+        if pruned := self.pruned(stack):
+            return pruned
+        if stack == "decoder":
+            return (LayerSize(self.heads, self.feed_forward, self.heads),) * self.decoder_layers
+        return (LayerSize(self.heads, self.feed_forward),) * self.encoder_layers
+
+    def pruned(self, stack: str) -> tuple[LayerSize, ...]:
+        """Empty if that stack is whole."""
+        own = {self.own_encoder: self.encoder_sizes, "decoder": self.decoder_sizes}
+        return own.get(stack, ())
+
+    @property
+    def own_encoder(self) -> str:
+        """The name of the one that the network translates with."""
+        return "small_encoder" if self.two_encoders else "encoder"
+
+    def multiply_adds(self, stack: str) -> int:
+        """Of a stack's products for one position. Cross-attention's keys and values are apart."""
+        heads, neurons, cross = map(sum, zip(*self.sizes(stack), strict=True))
+        inner = self.head_width * (4 * heads + 2 * cross) + (2 + self.form.gated) * neurons
+        return self.width * inner
 
     @property
     def max_target(self) -> int:

@@ -53,6 +53,8 @@ def quantise(model: Network, packs: Packs | None = None) -> None:
     words = _Vocabulary(model.vocabulary, packs.words(model.vocabulary, model.embedding, balanced))
     if isinstance(model.encoder.feed[0], FeedForward):
         _swap_blocks(model.encoder.attend, model.encoder.feed, model.config.encoder_layers, packs)
+    if (small := model.small_encoder) is not None:
+        _swap_blocks(small.attend, small.feed, model.config.encoder_layers, packs)
     _swap_blocks(decoder.attend, decoder.feed, model.config.decoder_layers, packs)
     for index, (cross, memory) in enumerate(zip(decoder.cross, decoder.recall, strict=True)):
         _swap_attention(cross, packs)

@@ -31,7 +31,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, spans: Spans | Keys, bias: Tensor | None, anchors: Tensor | None) -> "View":
-        return cls(spans) if bias is None else cls(spans, bias.float(), anchors)
+        return cls(spans) if bias is None else cls(spans, bias, anchors)
 
 
 def _add_zeros(module: nn.Module, name: str, size: int, learned: bool) -> None:
@@ -44,6 +44,14 @@ def _add_zeros(module: nn.Module, name: str, size: int, learned: bool) -> None:
 
 def _distance_table(reach: int, *shape: int) -> nn.Parameter | None:
     return nn.Parameter(torch.zeros(*shape, 2 * reach + 1)) if reach else None
+
+
+def by_layer(table: Tensor | None, heads: list[int]) -> Sequence[Tensor | None]:
+    """Each layer's biases, in fp32. A table has one layer's rows for all, or each one's in turn."""
+    if table is None:
+        return [None] * len(heads)
+    rows = table.float().flatten(0, -2)
+    return rows.split(heads) if len(rows) == sum(heads) else [rows] * len(heads)
 
 
 class AddNorm(nn.Module):
@@ -78,10 +86,10 @@ class Entrance(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, config: NetworkConfig, cross: bool) -> None:
+    def __init__(self, config: NetworkConfig, heads: int, cross: bool) -> None:
         super().__init__()
-        self.heads, self.scale = config.heads, config.form.attention_scale
-        self.width, self.in_place = config.attention_width, False  # over its input
+        self.heads, self.scale = heads, config.form.attention_scale
+        self.width, self.in_place = heads * config.head_width, False  # over its input
         outputs = self.width * (1 if cross else 3)
         self.project = nn.Linear(config.width, outputs, bias=config.form.attention_bias)
         self.out = nn.Linear(self.width, config.width, bias=False)
@@ -105,12 +113,12 @@ class FeedForward(nn.Module):
 
     no_bias: Tensor
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, neurons: int) -> None:
         super().__init__()
         self.dropout, self.form = config.dropout, config.form
-        inner = config.feed_forward * (2 if config.form.gated else 1)
+        inner = neurons * (2 if config.form.gated else 1)
         self.up = nn.Linear(config.width, inner, bias=config.form.block_bias)
-        self.down = nn.Linear(config.feed_forward, config.width, bias=False)
+        self.down = nn.Linear(neurons, config.width, bias=False)
         self.norm = AddNorm(config)
         if not config.form.block_bias:
             _add_zeros(self, "no_bias", inner, learned=False)
@@ -126,19 +134,21 @@ class FeedForward(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, name: str = "encoder") -> None:
         super().__init__()
-        layers = range(config.encoder_layers)
+        sizes = config.sizes(name)
+        self.heads = [size.heads for size in sizes]
         self.norm = Entrance(config) if config.form.norm_after else AddNorm(config)
-        self.attend = nn.ModuleList(Attention(config, cross=False) for _ in layers)
-        self.feed = nn.ModuleList(FeedForward(config) for _ in layers)
-        self.distance_bias = _distance_table(config.form.relative_reach, config.heads)
+        self.attend = nn.ModuleList(Attention(config, n, cross=False) for n in self.heads)
+        self.feed = nn.ModuleList(FeedForward(config, size.neurons) for size in sizes)
+        rows = sum(self.heads) if config.pruned(name) else config.heads
+        self.distance_bias = _distance_table(config.form.relative_reach, rows)
 
     def forward(self, x: Tensor, source: Packing) -> Tensor:
-        view = View.of(source.attending(source), self.distance_bias, source.positions)
+        spans, biases = source.attending(source), by_layer(self.distance_bias, self.heads)
         stream, x = self.norm(x, None)
-        for attend, feed in zip(self.attend, self.feed, strict=True):
-            stream, x = attend(stream, x, view)
+        for attend, feed, bias in zip(self.attend, self.feed, biases, strict=True):
+            stream, x = attend(stream, x, View.of(spans, bias, source.positions))
             stream, x = feed(stream, x)
         return x
 
@@ -146,18 +156,21 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        layers, form = range(config.decoder_layers), config.form
+        sizes, form, pruned = config.sizes("decoder"), config.form, config.pruned("decoder")
+        self.heads, self.cross_heads = [x.heads for x in sizes], [x.cross_heads for x in sizes]
         self.output_scale = form.output_scale
         self.norm = Entrance(config) if form.norm_after else AddNorm(config)
-        self.attend = nn.ModuleList(Attention(config, cross=False) for _ in layers)
+        self.attend = nn.ModuleList(Attention(config, n, cross=False) for n in self.heads)
         self.recall = nn.ModuleList(  # projects the source to cross-attention's keys and values
-            nn.Linear(config.width, 2 * config.attention_width, bias=form.attention_bias)
-            for _ in layers
+            nn.Linear(config.width, 2 * n * config.head_width, bias=form.attention_bias)
+            for n in self.cross_heads
         )
-        self.cross = nn.ModuleList(Attention(config, cross=True) for _ in layers)
-        self.feed = nn.ModuleList(FeedForward(config) for _ in layers)
-        self.distance_bias = _distance_table(form.relative_reach, config.heads)
-        self.source_bias = _distance_table(form.source_reach, len(layers), config.heads)
+        self.cross = nn.ModuleList(Attention(config, n, cross=True) for n in self.cross_heads)
+        self.feed = nn.ModuleList(FeedForward(config, size.neurons) for size in sizes)
+        rows = sum(self.heads) if pruned else config.heads
+        self.distance_bias = _distance_table(form.relative_reach, rows)
+        shape = (sum(self.cross_heads),) if pruned else (len(sizes), config.heads)
+        self.source_bias = _distance_table(form.source_reach, *shape)
 
     def memories(self, encoded: Tensor) -> list[Tensor]:
         """Each layer's keys and values for the source, which both passes of a step share."""
@@ -175,11 +188,13 @@ class Decoder(nn.Module):
         caches: Sequence[Tensor] | None = None,
     ) -> Tensor:
         """`origins` holds the source position of each row, for a form with a `source_reach`."""
-        own_view, biases = View.of(own, self.distance_bias, positions), self.source_bias
+        own_biases = by_layer(self.distance_bias, self.heads)
+        source_biases = by_layer(self.source_bias, self.cross_heads)
         stream, x = self.norm(x, None)
         layers = zip(self.attend, self.cross, self.feed, memories, strict=True)
         for index, (attend, cross, feed, memory) in enumerate(layers):
-            source_view = View.of(source, None if biases is None else biases[index], origins)
+            own_view = View.of(own, own_biases[index], positions)
+            source_view = View.of(source, source_biases[index], origins)
             stream, x = attend(stream, x, own_view, caches[index] if caches else None)
             stream, x = cross(stream, x, source_view, memory)
             stream, x = feed(stream, x)

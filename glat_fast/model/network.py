@@ -12,6 +12,8 @@ from glat_fast.model.vocabulary import Projection, Vocabulary, random_rows
 from glat_fast.ops.backends import choose
 from glat_fast.ops.nn.gather import rows_at
 
+SHARED_ENCODER_SHARE = 0.25  # of a training batch, for a decoder that must read two encoders
+
 
 class Network(nn.Module):
     """Its methods are the steps that the architectures are made of.
@@ -34,6 +36,7 @@ class Network(nn.Module):
         self.scale = config.form.embedding_scale or config.width**0.5
         self.embedding = random_rows(config.vocab_size + 1, config.width)
         self.encoder, self.decoder = Encoder(config), Decoder(config)
+        self.small_encoder = Encoder(config, "small_encoder") if config.two_encoders else None
         self.copier, self.vocabulary = Copier(config), Vocabulary(config)
         for name, module in config.extra_weights().items():
             self.add_module(name, module)
@@ -48,7 +51,35 @@ class Network(nn.Module):
         return self.quantised and choose(self.embedding.device) == "native"
 
     def encode(self, source: Tensor, fixed: bool = False) -> Source:
-        ids, before = F.pad(source, (0, 1), value=self.end_id), len(self.config.prefix)
+        """A small encoder has learnt one task, and so reads no prefix."""
+        if self.small_encoder is None:
+            return self._recalled(self._read(self.encoder, source, len(self.config.prefix), fixed))
+        read = self._read(self.small_encoder, source, 0, fixed)
+        if self.training and (shared := int(SHARED_ENCODER_SHARE * len(source))):
+            whole = self._read(self.encoder, source[:shared], len(self.config.prefix), fixed)
+            states = self.without_prefix(whole).encoded
+            read = read._replace(encoded=torch.cat([states, read.encoded[len(states) :]]))
+        return self._recalled(read)
+
+    def adopt(self, source: Source) -> Source:
+        """What `encode` gives, from the states of a teacher that shares `encoder`."""
+        return self._recalled(source if self.small_encoder is None else self.without_prefix(source))
+
+    def without_prefix(self, source: Source) -> Source:
+        if not (before := source.prefix):
+            return source
+        packing = self.packing(source.lengths + 1)
+        sentences = packing.places // packing.longest
+        rows = source.packing.offsets[sentences] + before + packing.positions
+        ids, encoded = source.ids[:, before:], rows_at(source.encoded, rows)
+        return Source(ids, encoded, [], packing, source.lengths, 0)
+
+    def _recalled(self, source: Source) -> Source:
+        return source._replace(memories=self.decoder.memories(source.encoded))
+
+    def _read(self, encoder: nn.Module, source: Tensor, before: int, fixed: bool) -> Source:
+        """`before` is the length of the prefix, or 0."""
+        ids = F.pad(source, (0, 1), value=self.end_id)
         if before:  # the buffer is for ids that are on the device already
             prefix = torch.tensor(self.config.prefix) if ids.is_cpu else self.prefix
             ids = torch.cat([prefix.expand(len(ids), -1), ids], 1)
@@ -56,9 +87,7 @@ class Network(nn.Module):
         packing = Packing.fitted(sizes, ids.shape[1], ids.numel()) if fixed else self.packing(sizes)
         ids = send(ids, self.embedding.device)
         inputs = self.placed(self.embed(packing.pack(ids)), packing.positions)
-        encoded = self.encoder(inputs, packing)
-        memories = self.decoder.memories(encoded)
-        return Source(ids, encoded, memories, packing, sizes - (before + 1), before)
+        return Source(ids, encoder(inputs, packing), [], packing, sizes - (before + 1), before)
 
     def embed(self, ids: Tensor) -> Tensor:
         return rows_at(self.embedding, ids, self.scale)

@@ -82,10 +82,16 @@ class StoredModel:
 def _sizes(config: GLATConfig) -> Iterator[tuple[str, list[int]]]:
     """Shapes that bound every other, so that a wrong config is refused before it takes memory."""
     yield "embedding", [config.vocab_size + 1, config.width]
-    for stack, layers in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
-        for layer in range(layers):
-            yield f"{stack}.attend.{layer}.out.weight", [config.width, config.attention_width]
-            yield f"{stack}.feed.{layer}.down.weight", [config.width, config.feed_forward]
+    for stack in ("encoder", "decoder"):  # before any list as long as these is made
+        last = f"{stack}.feed.{getattr(config, f'{stack}_layers') - 1}"
+        yield f"{last}.norm.gain", [config.width]
+    for stack in dict.fromkeys(("encoder", config.own_encoder, "decoder")):
+        for layer, (heads, neurons, cross_heads) in enumerate(config.sizes(stack)):
+            yield f"{stack}.attend.{layer}.out.weight", [config.width, heads * config.head_width]
+            yield f"{stack}.feed.{layer}.down.weight", [config.width, neurons]
+            if stack == "decoder":
+                inner = cross_heads * config.head_width
+                yield f"{stack}.cross.{layer}.out.weight", [config.width, inner]
 
 
 class _Uninitialised(TorchFunctionMode):

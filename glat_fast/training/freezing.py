@@ -32,6 +32,8 @@ class Tuning:
         """Unless `thaw` is None, the embedding is frozen, and the encoder below its top `thaw`."""
         weights, layers = dict(model.named_parameters()), 0
         frozen: frozenset[str] = frozenset()
+        if model.config.two_encoders:  # a teacher shares the whole one, and the small one trains
+            thaw = 0
         if thaw is not None:
             layers = max(0, model.config.encoder_layers - thaw)
             below = [f"encoder.{kind}.{n}." for kind in ("attend", "feed") for n in range(layers)]
