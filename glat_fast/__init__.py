@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from glat_fast.training.convert import convert
     from glat_fast.training.distill import distill
     from glat_fast.training.loop import Callback
+    from glat_fast.training.prune import prune
     from glat_fast.training.train import train
 
 __version__ = "0.2.0"
 __all__ = [
     "GLAT", "Callback", "GLATConfig", "Translator", "archs", "backend", "convert", "distill", "ops",
-    "register_architecture", "train",
+    "prune", "register_architecture", "train",
 ]  # fmt: skip
 
 # Loaded on first use: the ops need no tokenizer, and --help needs no torch.
@@ -30,6 +31,7 @@ _HOMES = {
     "backend": "ops.backends",
     "convert": "training.convert",
     "distill": "training.distill",
+    "prune": "training.prune",
     "register_architecture": "archs",
     "train": "training.train",
 }

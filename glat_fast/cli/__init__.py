@@ -14,7 +14,7 @@ from glat_fast.cli.distill import distill
 from glat_fast.cli.evaluate import evaluate
 from glat_fast.cli.info import info
 from glat_fast.cli.lm import lm
-from glat_fast.cli.train import convert, train
+from glat_fast.cli.train import convert, prune, train
 from glat_fast.cli.translate import translate
 from glat_fast.errors import UserError
 from glat_fast.progress import ConsoleHandler
@@ -42,7 +42,7 @@ def _exiting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (translate, convert, train, lm, evaluate, distill, bench, info):
+for _command in (translate, convert, prune, train, lm, evaluate, distill, bench, info):
     app.command()(_exiting(_command))
 
 

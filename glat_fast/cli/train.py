@@ -1,4 +1,4 @@
-"""`train` and `convert`, whose flags come from the fields of `Run`."""
+"""`train`, `convert` and `prune`, whose flags come from the fields of `Run`."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from glat_fast.training.run import CONVERT_FLAGS, FLAGS, Flag
+from glat_fast.training.run import CONVERT_FLAGS, FLAGS, PRUNE_FLAGS, Flag
 
 
 def _with(flags: dict[str, Flag], *first: Parameter) -> Callable[[Any], Any]:
@@ -49,3 +49,16 @@ def convert(model: str, **flags: Any) -> None:
     from glat_fast.training.convert import convert
 
     convert(model, **flags)
+
+
+_Whole = Annotated[
+    str, Option(metavar="NAME|DIR", help="A one-pass CTC model. The bundled one is 'default'.")
+]
+
+
+@_with(PRUNE_FLAGS, Parameter("model", Parameter.KEYWORD_ONLY, annotation=_Whole))
+def prune(**flags: Any) -> None:
+    """Make a one-pass model cheaper, from source text alone."""
+    from glat_fast.training.prune import prune
+
+    prune(**flags)

@@ -19,7 +19,7 @@ from torch import Tensor
 from glat_fast.archs import ctc
 from glat_fast.archs.config import GLATConfig
 from glat_fast.errors import UserError
-from glat_fast.model.config import LayerSize
+from glat_fast.model.config import LayerSize, NetworkConfig
 from glat_fast.model.layers import by_layer
 from glat_fast.model.network import Network
 from glat_fast.ops.nn.feed_forward import activations
@@ -113,7 +113,7 @@ def cut(
     return replace(whole, config=sized, weights=_kept(whole, chosen, sized.own_encoder))
 
 
-def _blocks(config: GLATConfig) -> list[Block]:
+def _blocks(config: NetworkConfig) -> list[Block]:
     stacks = (config.own_encoder, ("attend", "feed")), ("decoder", tuple(_KINDS))
     return [
         Block(stack, kind, layer)

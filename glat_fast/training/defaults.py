@@ -4,10 +4,13 @@ import logging
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
+
 from glat_fast import archs
 from glat_fast.archs.config import PRESETS, GLATConfig
 from glat_fast.errors import UserError
 from glat_fast.model.config import LayerForm
+from glat_fast.store.stored_model import StoredModel
 from glat_fast.training.run import FLAGS, LANGUAGES, OWN_SCHEDULE, PATHS, SHAPE, STUDENT, Run, flag
 
 log = logging.getLogger(__name__)
@@ -68,11 +71,24 @@ def fresh(flags: dict[str, Any], init: GLATConfig | None = None) -> Run:
     return Run(**usual | (STUDENT if preset == "student" else {}) | _implied(flags, schedule))
 
 
+def for_pruning(whole: StoredModel, has_targets: bool, device: torch.device) -> dict[str, Any]:
+    """What differs from a run that goes on from `whole`."""
+    usual: dict[str, Any] = {"measure": "chrf", "dropout": 0.0}
+    usual |= {"imitate_until": 0.25} if has_targets else {"softmax_pieces": 0}
+    if whole.config.converted:
+        tokens = 1400 if device.type == "cpu" else 24_000
+        usual |= {"optimizer": "soap", "lr": 0.01, "thaw": whole.config.encoder_layers}
+        usual["batch_tokens"] = round(tokens * whole.config.upsampling)
+    return usual
+
+
 def resumed(run: Run, flags: dict[str, Any]) -> tuple[Run, bool]:
     """With the changes that a resumed run may make, and whether any of them alters its course."""
-    for name in ("arch", "preset", "seed", "thaw", "optimizer"):
+    for name in ("arch", "preset", "seed", "thaw", "optimizer", "keep"):
         if flags.get(name, old := getattr(run, name)) != old:
             raise UserError(f"cannot resume with --{name} {flags[name]}: the run has {old}")
+    if flags.get("origin", run.origin) != run.origin:
+        raise UserError(f"cannot resume with --model {flags['init']}: the run began with another")
     if run.glance_ratio == OWN_SCHEDULE and "glance_ratio" not in flags:
         raise UserError("cannot resume without glance_ratio: the run had a function for it")
     _check_use(run.arch, flags)

@@ -146,6 +146,9 @@ class Run:
 
     # These follow from the command, and the model that the run starts from.
     command: str = "train"  # whose loss it has; convert's is train's
+    keep: float | None = None  # this and the next two are prune's
+    imitate_until: float = 1.0
+    origin: str | None = None  # the digest of the model that it cut
     relative_rates: bool = False
     compact: bool = False  # the folder gets int8 weights
     teacher: bool | None = None  # whether `convert` keeps it
@@ -226,6 +229,22 @@ CONVERT_FLAGS = _reworded(
     **dict.fromkeys(("glance_ratio", "glance_until", "seed", "batch_tokens"), ""),
     **dict.fromkeys((*LANGUAGES, "device", "precision", "threads"), ""),
 ) | {"teacher": Flag(bool, "Keep the teacher, to verify the student's drafts. [default: yes]")}
+
+PRUNE_FLAGS = {
+    "keep": Flag(float, "The share of the model's multiply-adds that stays.", "X", 0, 1),
+    **_reworded(
+        src="Source sentences, one on each line. May be given again.",
+        tgt="Translations of the --src in the same place, to learn after imitating the model.",
+        valid_tgt="The translations of --valid-src. [default: the model's]",
+        upsampling="Frames for each source token. [default: as many as the model has]",
+        optimizer="[default: soap for a converted model, and else adam]",
+        **dict.fromkeys(("out", "resume", "valid_src", "encoding", "steps", "minutes"), ""),
+        **dict.fromkeys(("loss", "bigram_from", "glance_ratio", "glance_until", "lr"), ""),
+        **dict.fromkeys(("seed", "batch_tokens", "validate_every"), ""),
+        **dict.fromkeys(("device", "precision", "threads"), ""),
+    ),
+    "imitate_until": Flag(float, "With --tgt, the share of the run that imitates.", "X", 0, 1),
+}
 
 
 def flag(name: str) -> str:

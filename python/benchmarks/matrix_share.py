@@ -31,14 +31,15 @@ def _best_rate() -> float:
 def _multiply_adds(net: GLAT, lines: list[str], output: list[str]) -> int:
     assert net.tokenizer is not None
     config, sizes = net.config, [len(ids) for ids in net.tokenizer.encode(lines)]
-    square, feed = config.width * config.attention_width, 2 * config.width * config.feed_forward
-    encoder = config.encoder_layers * (4 * square + feed) + config.decoder_layers * 2 * square
-    decoder = config.decoder_layers * (6 * square + feed)
+    keys = 2 * config.head_width * sum(size.cross_heads for size in config.sizes("decoder"))
+    encoder = config.multiply_adds(config.own_encoder) + config.width * keys
+    decoder = config.multiply_adds("decoder")
     decoder += (config.shortlist or config.vocab_size) * config.width
+    prefix = 0 if config.two_encoders else len(config.prefix)
     rows = sum(map(config.positions, sizes))
     if config.causal:
         rows = sum(len(ids) + 1 for ids in net.tokenizer.encode(output))
-    return encoder * (sum(sizes) + len(lines) * (len(config.prefix) + 1)) + decoder * rows
+    return encoder * (sum(sizes) + len(lines) * (prefix + 1)) + decoder * rows
 
 
 def main(source: Path, every: int = 3, rounds: int = 3) -> None:
