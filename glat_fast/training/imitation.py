@@ -42,7 +42,7 @@ class Imitation:
         own, words = ctc.states(model, model.encode(source)), model.projection()
         if ids.is_cpu:  # a softmax over the batch's own ids; on a GPU, finding them costs a wait
             pieces, places = F.pad(ids, (0, 1), value=model.marker).unique(return_inverse=True)
-            words, ids = words.rows(pieces), places[:, :-1]
+            words, ids = words.rows(pieces), places[:, :-1].contiguous()
         ones = torch.ones_like(ids[:, 0])
         found = gathered(own.hidden[:, None], ones, words, model.vocabulary.blank, ids)[..., 0]
         loss = F.kl_div(found, wanted.exp(), reduction="sum") + _error(own.hidden, whole.hidden)
