@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -21,13 +22,12 @@ from glat_fast.progress import progress
 from glat_fast.store import folder, loading, pairing
 from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.store.stored_model import StoredModel
-from glat_fast.text.parallel import Pair
+from glat_fast.text.parallel import Files, Pair
 from glat_fast.text.reading import open_lines
 from glat_fast.training import bitext, cutting, defaults, imitation, lm, start, student
-from glat_fast.training.checkpoint import UNSTARTED, WORK
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
-from glat_fast.training.run import PRUNE_FLAGS, Valid
+from glat_fast.training.run import PRUNE_FLAGS, Run, Valid
 from glat_fast.training.tokenised import Rows, Text
 from glat_fast.training.train import Result, finish, in_charge_of
 
@@ -62,12 +62,9 @@ def prune(
     def begin() -> start.Start:
         fits_fp16 = whole.config.form.fits_fp16
         hardware.resolve_precision(flags.get("precision"), ranks.device, fits_fp16=fits_fp16)
-        if resume:
-            start.resumed(out, flags)  # refuses before anything is written
-        else:
+        if not resume:
             start.check_free(owner)
-            owner.write(UNSTARTED, b"")
-        rows, valid = _texts(out / WORK, flags.get("encoding", "utf-8"), **files)
+        rows, valid = _texts(Path(copies), flags.get("encoding", Run.encoding), **files)
         if valid and resume:  # the run has kept its own
             valid = None
         elif valid and not any(valid[1]):
@@ -82,7 +79,7 @@ def prune(
         sample = _sample(whole, [*itertools.islice(sources, 0, None, stride)], CUTTING_TOKENS)
         return _cut(whole, sample, flags["keep"], upsampling, ranks.device)
 
-    with in_charge_of(out, flags) as (owner, ranks):
+    with in_charge_of(out, flags) as (owner, ranks), TemporaryDirectory() as copies:
         begun, net = ranks.prepare(begin), _network(whole, ranks.device)
         loss = imitation.Imitation(net, begun.state.run.imitate_until)
         result = finish(begun, owner, ranks, callbacks, keywords.get("glance_ratio"), loss)
@@ -108,9 +105,9 @@ def _texts(
     """A reference that was not given is empty."""
 
     def copied(source: str, target: str | None, name: str) -> bitext.Bitext:
-        given = None if target is None else Path(target)
-        text = bitext.Bitext.copied(Path(source), given, encoding, work / name, teacher="")
-        return text if target else _Sources(*text)
+        files = Files(Path(source), None if target is None else Path(target))
+        text = bitext.Bitext.copied(files, encoding, work / name, work, "", name == "valid")
+        return text if text.target.exists() else _Sources(*text)
 
     both = enumerate(itertools.zip_longest(src, tgt or ()), 1)
     texts = [copied(source, target, f"text-{number}") for number, (source, target) in both]
