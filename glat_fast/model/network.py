@@ -71,7 +71,7 @@ class Network(nn.Module):
         packing = self.packing(source.lengths + 1)
         sentences = packing.places // packing.longest
         rows = source.packing.offsets[sentences] + before + packing.positions
-        ids, encoded = source.ids[:, before:], rows_at(source.encoded, rows)
+        ids, encoded = source.ids[:, before:].contiguous(), rows_at(source.encoded, rows)
         return Source(ids, encoded, [], packing, source.lengths, 0)
 
     def _recalled(self, source: Source) -> Source:
