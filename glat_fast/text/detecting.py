@@ -8,7 +8,8 @@ import pycld2
 
 from glat_fast.text.languages import is_language
 
-LEAST_LETTERS, LEAST_PERCENT = 200, 85
+LEAST_LETTERS, LEAST_PERCENT = 200, 75
+_BY_SCRIPT = ("ja", "ko", "th", "zh")  # which tells them, however few words the text has
 
 
 def language_of(lines: Iterable[str]) -> str | None:
@@ -18,6 +19,7 @@ def language_of(lines: Iterable[str]) -> str | None:
         sure, size, ((_, code, percent, _), *_) = pycld2.detect(text, isPlainText=True)
         code = code.partition("-")[0]
         code = babel.core.get_global("language_aliases").get(code, code).partition("_")[0]
+        sure = sure or code in _BY_SCRIPT
         if sure and size >= LEAST_LETTERS and percent >= LEAST_PERCENT and is_language(code):
             return code
     return None

@@ -84,6 +84,11 @@ def sources_and_any_targets(path: Path, encoding: str) -> Iterator[tuple[str, ..
         first = list(itertools.islice(lines, _TELLING_ROWS))
         told = [line.strip().count("\t") for line in first if line.strip()]
         if told and (_is_tsv(path) or {*told} == {1}):
+            if max(told) != 1:
+                cause = (
+                    f"a source, a tab and its translation are 2 columns, and it has {max(told) + 1}"
+                )
+                raise reader.error(None, f"{cause}. Give sources alone in a file not named *.tsv")
             yield from _cells(itertools.chain(first, lines))
         else:
             yield from zip(itertools.chain(first, lines))

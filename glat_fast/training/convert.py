@@ -1,6 +1,6 @@
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ from glat_fast.training.checkpoint import UNSTARTED, WORK, recorded_run
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
 from glat_fast.training.run import CONVERT_FLAGS, Run, Valid
+from glat_fast.training.screen import with_screen
 from glat_fast.training.threshold import least_coverage
 from glat_fast.training.train import Result, finish, in_charge_of
 
@@ -49,7 +50,7 @@ def convert(
     if resume and "prefix" not in flags and (prefix := recorded_run(out).prefix) is not None:
         flags["prefix"] = prefix
     job = Job(ModelSpec.of(model, prefix=flags.get("prefix")))
-    learned: list[Iterator[Pair]] = []  # on the first rank
+    learned: list[Callable[[], Iterator[Pair]]] = []  # on the first rank
 
     def begin() -> start.Start:
         if not resume:
@@ -83,7 +84,7 @@ def convert(
         for text in filter(None, (*texts, held)):
             _label(job, text, str(ranks.device))
         pairs, valid = bitext.split(texts, held)
-        learned.append(bitext.split(texts, held)[0])
+        learned.append(lambda: bitext.split(texts, held)[0])
         if valid and not held and resume:
             valid = None  # the run's own, which may have been given
         elif valid and not (held and held.target.parent == Path(copies)):
@@ -107,8 +108,11 @@ def convert(
     def add_the_rest() -> None:
         """A language model that is there already may be the user's."""
         model, pairs = folder.read(out), learned[0]
+        if model.teacher is not None:
+            teacher = with_screen(model.teacher, (source for source, _ in pairs()), ranks.device)
+            owner.mend(replace(model, teacher=teacher))
         if model.fusion is None:
-            made = lm.estimated(model, (target for _, target in pairs))
+            made = lm.estimated(model, (target for _, target in pairs()))
             owner.save_fusion(lm.tuned(model, made, begun.valid, ranks.device))
 
     with in_charge_of(out, flags) as (owner, ranks), TemporaryDirectory() as copies:

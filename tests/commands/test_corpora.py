@@ -117,6 +117,8 @@ def test_convert_takes_the_first_column(glat, both, tmp_path):
     work = tmp_path / "out/resume"
     assert (work / "text-1.source").read_text("utf-8").splitlines() == english
     assert [x.read_text("utf-8").splitlines() for x in work.glob("teacher-*")] == [german]
+    commas = "--src", toy.write(tmp_path / "a.tsv", ["one,eins"]), "--out", tmp_path / "no"
+    assert "2 columns, and it has 1" in glat.refused("convert", "--from", both, *commas)
 
 
 def test_the_loss_breaks_a_tie_and_blank_references_are_refused(glat, data, tmp_path):
