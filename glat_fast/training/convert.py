@@ -60,18 +60,16 @@ def convert(
         config = student.student_config(teacher.config, flags)
         given: dict[str, Any] = {"teacher": True, "teacher_checksum": _checksum(teacher)}
         if resume:
-            given = _as_before(recorded_run(out), out, given["teacher_checksum"], flags)
+            given["teacher"] = _kept_before(out, teacher, flags)
         elif pairing.can_draft(config):
             given |= defaults.NEW_STUDENT
         run = defaults.fresh(given := given | flags, config)
         state = start.resumed(out, given) if resume else None
         hardware.resolve_precision(run.precision, ranks.device, False, config.form.fits_fp16)
 
-        def copied(name: str, source: Path, target: Path | None) -> bitext.Bitext:
-            files, stem = Files(source, target), Path(copies, name)
-            return bitext.Bitext.copied(
-                files, encoding, stem, out / WORK, identity, name == "valid"
-            )
+        def copied(name: str, *paths: Any) -> bitext.Bitext:
+            places = Path(copies, name), out / WORK
+            return bitext.Bitext.copied(Files(*paths), encoding, *places, identity, name == "valid")
 
         identity, numbered = job.identity(), enumerate(zip_longest(sources, targets), 1)
         texts = [copied(f"text-{number}", *files) for number, files in numbered]
@@ -92,13 +90,9 @@ def convert(
             log.info("valid BLEU is against %s, on %d held-out lines", whose, len(valid[0]))
 
         # The same sources may be translated a little otherwise by another release or device.
-        same = (
-            same and state is not None and not tokenised.damaged(out / WORK, state.position.corpus)
-        )
-        first_model = partial(student.student, teacher, config, run.vocab_size, run.seed)
-        begun = start.begin(
-            owner, state or False, given, [] if same else [pairs], valid, first_model
-        )
+        same = bool(same and state and not tokenised.damaged(out / WORK, state.position.corpus))
+        first = partial(student.student, teacher, config, run.vocab_size, run.seed)
+        begun = start.begin(owner, state or False, given, [] if same else [pairs], valid, first)
         if not same:
             bitext.keep(Path(copies), out / WORK)
         if run.teacher and pairing.can_draft(config):
@@ -123,20 +117,23 @@ def convert(
     return result
 
 
-def _as_before(run: Run, out: Path, checksum: int, flags: dict[str, Any]) -> dict[str, Any]:
-    """A resumed run's teacher, and whether it is kept. Up to format 4, only the folder tells."""
-    before, kept = run.teacher_checksum, run.teacher
+def _kept_before(out: Path, teacher: StoredModel, flags: dict[str, Any]) -> bool:
+    """Whether a resumed run keeps its teacher, which must be this one."""
+    run = recorded_run(out)
     if run.preset != "student" or run.init is not None:
-        raise UserError(f"{out} holds a run of `train`: resume it with that command")
-    if before is None:
-        with suppress(UserError):
-            teacher = folder.read(out).teacher
-            before, kept = teacher and _checksum(teacher), teacher is not None
-    if before not in (None, checksum):
+        raise UserError(f"{out} holds a run of another command: resume it with that one")
+    same, kept = run.teacher_checksum in (None, _checksum(teacher)), run.teacher
+    with suppress(UserError):  # up to format 4, only the folder tells
+        if kept is None:
+            kept = (described := folder.read_config(out)).teacher is not None
+            both = folder.with_its_teacher(out, described, folder.read_student(out, described))
+            same = bool(run.thaw) or pairing.share_encoder(both, teacher.rounded())
+            same = _checksum(both.teacher) == _checksum(teacher) if both.teacher else same
+    if not same:
         raise UserError("cannot resume with this --from and --prefix: the run has another teacher")
     if kept is not None and flags.get("teacher", kept) != kept:
         raise UserError(f"cannot resume: the run began with --{'' if kept else 'no-'}teacher")
-    return {"teacher": kept is not False, "teacher_checksum": checksum}
+    return kept is not False
 
 
 def _checksum(teacher: StoredModel) -> int:

@@ -117,6 +117,18 @@ def test_convert_resumes_only_as_it_began(glat, convert, data, models, both, tmp
     assert folder.read(out).teacher is None and Checkpoint.load(out).position.step == 3
 
 
+@pytest.mark.parametrize("teacher", ["--teacher", "--no-teacher"])
+def test_so_does_one_that_recorded_no_teacher(glat, convert, models, tmp_path, teacher):
+    """As up to format 4."""
+    glat(*convert, "--steps=0", teacher)
+    state = Checkpoint.load(out := tmp_path / "out")
+    state.run = replace(state.run, teacher=None, teacher_checksum=None)
+    state.save(owner.Owner(out))
+    assert "another teacher" in glat.refused(*convert, "--resume", "--from", models["at"])
+    glat(*convert, "--resume", "--steps=1")
+    assert (folder.read(out).teacher is None) == (teacher == "--no-teacher")
+
+
 def test_a_users_language_model_stays(glat, convert, data, tmp_path):
     glat(*convert, "--steps=2")
     lm = "lm", "--model", (out := tmp_path / "out"), "--text"
