@@ -1,6 +1,5 @@
 """Cuts a stream into windows, which bound the memory, and deals them out to engines."""
 
-import bisect
 import itertools
 import logging
 from collections import deque
@@ -63,10 +62,6 @@ def batches(items: Iterable[Item | None], most: int, first: int) -> Iterator[Bat
 
     One follows the last item, and one comes before a bad item's error.
     """
-    if isinstance(items, list) and {*map(type, items)} == {str}:
-        yield from _slices(items, most, first)
-        yield None
-        return
     held: list[Item] = []
     characters, error = 0, None
     try:
@@ -88,16 +83,6 @@ def batches(items: Iterable[Item | None], most: int, first: int) -> Iterator[Bat
     yield None
     if error:
         raise error
-
-
-def _slices(lines: list[str], most: int, first: int) -> Iterator[Batch]:
-    """The same windows, with no step of Python for each line."""
-    start = 0
-    while part := lines[start : start + most]:
-        ends = [*itertools.accumulate(map(len, part))]
-        del part[bisect.bisect_left(ends, most * CHARACTERS_FOR_EACH_LINE) + 1 :]
-        numbers = range(first + start, first + (start := start + len(part)))
-        yield Batch([*part], Window(part, numbers), True)
 
 
 def _batch(items: list[Item], first: int) -> Batch:

@@ -42,13 +42,9 @@ _INCLUDES = {
     "JPY": "CNY",
 }
 # What CLDR lacks. Symbols are any language's.
-_SYMBOLS = {
-    "m": "length-meter",
-    "g": "mass-gram",
-    "lbs": "mass-pound",
-    "mph": "speed-mile-per-hour",
-}
-_SYMBOLS |= {"$": "USD", "US$": "USD", "£": "GBP", "€": "EUR", "kph": "speed-kilometer-per-hour"}
+_SYMBOLS = {"m": "length-meter", "g": "mass-gram", "lbs": "mass-pound"}
+_SYMBOLS |= {"$": "USD", "US$": "USD", "£": "GBP", "€": "EUR", "mph": "speed-mile-per-hour"}
+_SYMBOLS |= {"kph": "speed-kilometer-per-hour"}
 _ALSO_WORDS = ("in", "st", "hp", "mi", "pt", "ac")
 _NAMES = {"stundenkilometer": "speed-kilometer-per-hour", "kilo": "mass-kilogram"}
 _NAMES |= {"per cent": "concentr-percent"}
@@ -167,10 +163,11 @@ class Conventions:
         told = (x[:4] for x, word in words if re.search(rf"(?i)\b{_stem(word)}", text))
         return {_HALVES[x] for x in told if x in _HALVES}
 
-    def spelt_in(self, text: str, value: Decimal) -> list[tuple[int, int]]:
+    def spelt_in(self, text: str, value: Decimal | None) -> list[tuple[int, int]]:
         """The words that begin with its cardinal or ordinal."""
-        small = value <= _MOST_SPELT and not value % 1
-        return [x.span() for x in self._spelt(int(value)).finditer(text)] if small else []
+        if value is None or value > _MOST_SPELT or value % 1:
+            return []
+        return [x.span() for x in self._spelt(int(value)).finditer(text)]
 
     def with_digits(self, text: str, unit: re.Pattern[str]) -> str:
         """For the names of 2 to 12 that stand before such a unit."""

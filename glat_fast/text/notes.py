@@ -29,8 +29,10 @@ def flags(notes: Iterable[Note]) -> list[str]:
 class Tally:
     """Warns of the first notes, and counts the records that have each flag."""
 
-    def __init__(self, counts: dict[str, int] | None = None) -> None:
+    def __init__(self, counts: dict[str, int] | None = None, locates: bool = False) -> None:
+        """It `locates` doubtful sentences too for a document, whose output has no flags."""
         self.counts, self._warned = Counter(counts), 0
+        self._doubt = "has a doubtful sentence" * locates
 
     def add(self, line: int, notes: list[Note]) -> None:
         self.counts.update(flags(notes))
@@ -38,8 +40,9 @@ class Tally:
 
     def warn(self, line: int, notes: list[Note]) -> None:
         for note in dict.fromkeys(notes):
-            if note.warning and self._warned < MOST_WARNINGS:
-                log.warning("line %d %s", line, note.warning)
+            warning = self._doubt if note == DOUBTFUL else note.warning
+            if warning and self._warned < MOST_WARNINGS:
+                log.warning("line %d %s", line, warning)
                 self._warned += 1
 
     def __str__(self) -> str:

@@ -41,10 +41,10 @@ class Quantity(NamedTuple):
 
 
 def read(text: str, language: Conventions) -> list[Quantity]:
-    return [at(text, *number.span(), language) for number in _NUMBER.finditer(text)]
+    return [read_at(text, *number.span(), language) for number in _NUMBER.finditer(text)]
 
 
-def at(text: str, start: int, end: int, language: Conventions) -> Quantity:
+def read_at(text: str, start: int, end: int, language: Conventions) -> Quantity:
     written = text[start:end]
     plain = written if written.isascii() else re.sub(r"\d", lambda d: str(int(d[0])), written)
     sign, unit = _MINUS.search(text, max(0, start - 2), start), language.unit_before(text, start)

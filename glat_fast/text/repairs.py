@@ -8,9 +8,8 @@ of the translation. It never inserts a number or a word: what is missing or unsu
 import re
 from difflib import ndiff
 
-from glat_fast.text import quantities
 from glat_fast.text.conventions import Conventions, conventions, dimensions
-from glat_fast.text.quantities import Quantity
+from glat_fast.text.quantities import Quantity, read, read_at
 
 Replacement = tuple[int, int, str]
 
@@ -24,7 +23,7 @@ _O_CLOCK = re.compile(r" ?(?:Uhr|h|heures?|uur)\b")
 _LABEL = re.compile(r"(?:\b(?i:version|section|chapter|figure) |\w [A-Z]\w* |[A-Za-z])\Z")
 _NEGATIVE = re.compile(r"(?i)minus|moins|negat|négat|zero|zéro|null|below|unter dem|sous")
 _DASH = re.compile(r"[-–−(] ?[$£€]?\Z")
-_ERAS = {"th": (543,), "fa": (-621, -622)}  # their calendars' years, less ours
+_ERAS = {"th": 543, "fa": -621}  # their calendars' years, less ours
 
 
 def mended(source: str, output: str, theirs: str, ours: str | None) -> tuple[str, int]:
@@ -48,7 +47,7 @@ class _Pair:
 
     def __init__(self, source: str, output: str, theirs: Conventions, ours: Conventions) -> None:
         self._source, self._output, self._theirs, self._ours = source, output, theirs, ours
-        self.wanted, self._written = quantities.read(source, theirs), quantities.read(output, ours)
+        self.wanted, self._written = read(source, theirs), read(output, ours)
         self._known = theirs.known and ours.known
 
     def repairs(self, due: Quantity) -> list[Replacement] | None:
@@ -110,11 +109,13 @@ class _Pair:
         unit, found = due.unit, twin.unit
         if unit is None or (found and unit.meaning & found.meaning):
             return []
-        if any(x.has_unit(self._output, unit.meaning) for x in (self._ours, self._theirs)):
-            return []
         if not (found and dimensions(unit.meaning) & dimensions(found.meaning)):
             # A span of time is often part of a word, and degrees go without their scale.
-            return [] if dimensions(unit.meaning) & {"duration", "temperature", "angle"} else None
+            excused = dimensions(unit.meaning) & {"duration", "temperature", "angle"}
+            apart = (x.has_unit(self._output, unit.meaning) for x in (self._ours, self._theirs))
+            return [] if due.value == twin.value and (excused or any(apart)) else None
+        if due.value != twin.value:  # 2,5 cm for 25 mm
+            return None
         text = self._source[unit.start : unit.end]
         if text not in self._theirs.symbols:
             text = self._ours.unit_name(unit.meaning, due.total == 1)
@@ -128,10 +129,8 @@ class _Pair:
         twins = [x for x, clock in times if clock[1] == minute] or self._spelt(due)
         if not (self._known and twins):
             return [] if times or twins or self._is_implied(due) else None
-        told = self._ours.halves_of_day(self._output)
-        told |= {
-            f"{x[1].lower()}m" for t in twins if (x := _HALF_OF_DAY.match(self._output, t.end))
-        }
+        marks = filter(None, (_HALF_OF_DAY.match(self._output, twin.end) for twin in twins))
+        told = self._ours.halves_of_day(self._output) | {f"{x[1].lower()}m" for x in marks}
         said = {x.clock[0] % 24 if x.clock and x.runs else int(due.runs[0]) for x in twins}
         if hour in said or (min(said) <= 12 and told & {"pm" if hour >= 12 else "am", "night"}):
             return []
@@ -144,19 +143,15 @@ class _Pair:
     def _is_implied(self, due: Quantity) -> bool:
         """Whether the translation has it in another form, which no repair should touch."""
         runs = {run.lstrip("0") for x in self._written for run in (*x.runs, x.digits)}
-        if due.value is None or not due.value % 1:  # a list, a date or a time
-            own = {run.lstrip("0") for run in due.runs}
-            if len(due.runs) > 1 and own - {""} <= runs and (due.value is None or "" not in own):
-                return True
+        if due.value is None and {run.lstrip("0") for run in due.runs} - {""} <= runs and runs:
+            return True  # a list, a date or a time, in its parts
         if due.clock and {str(due.clock[0] + hours) for hours in (-12, 12)} & runs:
             return True
         if len(digits := due.digits) == 4 and digits == due.text:  # a year
-            eras = [
-                *_ERAS.get(self._ours.code, ()),
-                *(-x for x in _ERAS.get(self._theirs.code, ())),
-            ]
-            century = [int(digits[:2]) + 1] * digits.endswith("00")
-            if {digits[2:], *map(str, century), *(str(int(digits) + x) for x in eras)} & runs:
+            era = _ERAS.get(self._ours.code, 0) - _ERAS.get(self._theirs.code, 0)
+            years = {int(digits) + era + late for late in (-1, 0, 1) if era}
+            century = {int(digits[:2]) + 1} if digits.endswith("00") else set()
+            if {digits[2:], *map(str, century | years)} & runs:
                 return True
         if len(digits) == 2 and any(len(run) == 4 and run[2:] == digits for run in runs):
             return True
@@ -165,10 +160,8 @@ class _Pair:
         return (due.total == 1 and not due.unit) or self._ours.has_idiom(self._output, due.value)
 
     def _spelt(self, due: Quantity) -> list[Quantity]:
-        places = self._ours.spelt_in(self._output, due.value) if due.value is not None else ()
-        return [
-            quantities.at(self._output, *x, self._ours)._replace(value=due.value) for x in places
-        ]
+        found = self._ours.spelt_in(self._output, due.value)
+        return [read_at(self._output, *x, self._ours)._replace(value=due.value) for x in found]
 
     def _stuttered(self, due: Quantity) -> list[Quantity]:
         """The one number that the source lacks, if it is this one with a digit lost or doubled."""

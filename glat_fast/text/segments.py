@@ -47,8 +47,8 @@ class Segmenter:
         return Segments([self._whole(text) or self._layout(text) for text in texts])
 
     def check_tags(self, segments: "Segments", lines: Sequence[int]) -> None:
-        for first, owner in zip(segments.firsts, segments.owners, strict=False):
-            if not all(x.startswith(self.tags) for x in segments.sentences[first : first + 1]):
+        for unit, owner in zip(segments.units, segments.owners, strict=True):
+            if unit.shown and not unit.shown[0].startswith(self.tags):
                 raise UserError(
                     f"the model needs the target language's tag, and line {lines[owner]} has "
                     f"none: give --prefix one of {' '.join(self.tags)}"

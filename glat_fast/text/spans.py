@@ -25,7 +25,8 @@ _PICTURE = r"\p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-
 
 _PATTERNS = {
     Kind.BREAK: [
-        r"(?<!\S)\|(?!\S)",  # between the cells of a Markdown table
+        # Between the cells of a Markdown table. In Hindi it is also typed for a full stop.
+        r"(?<!\S)(?:(?<![\u0900-\u09ff] )|(?<=^\|.{1,999}))\|(?!\S)",
         r"(?ms:^ *+(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n.*?(?:^ *+(?P=fence)|\Z))",
     ],
     Kind.WORD: [
@@ -46,7 +47,7 @@ _PATTERNS = {
         r"(?<!\w)(?=\w*[^\W_]_++[^\W_])\w++(?:\(\))?",  # a name in snake_case
         # Where order matters: a date, a telephone number, and a list of numbers.
         r"(?<![\w./-])\+?\d++(?P<by>[-/.])\d++(?:(?P=by)\d++)++(?:T[\d:.]*\dZ?)?(?![\w-])",
-        r"(?<![\w.,-])(?:-?\d++(?:[.,]\d++)*+(?:[,;] | (?!\d{3}\b))){4,}+-?\d++(?:[.,]\d++)*+",
+        r"(?<![\w.,-])(?:-?\d++(?:[.,]\d++)*+(?:[,;] | (?!\d{3}\b))(?=-?\d)){4,}+-?\d++(?:[.,]\d++)*+",
         r"(?<![\w/])[A-Za-z]/[A-Za-z](?![\w/])",  # as N/A
         r"(?<![!-~])[!-~]{200,}+",  # no word is so long
     ],

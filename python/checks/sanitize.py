@@ -1,4 +1,4 @@
-"""Tests the CPU kernels and the text layer under the address and undefined-behaviour sanitizers.
+"""Tests the CPU kernels and the table of words under the address and undefined-behaviour sanitizers.
 
     python python/checks/sanitize.py --rounds 1000
 
@@ -49,7 +49,7 @@ def main(
     }
     tests = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
     kernels = ["-k", "native and not compile", ROOT / "tests/ops"]
-    for chosen in (kernels, [ROOT / "tests/documents"]):
+    for chosen in (kernels, [ROOT / "tests/test_flat_codec.py"]):
         if status := subprocess.call([*tests, *chosen], cwd=work, env=env):
             raise typer.Exit(status)
 

@@ -158,6 +158,12 @@ def test_the_command_line_flags_and_counts(glat, writing, tmp_path):
     assert json.loads(done.out)["a"] == HOTEL and "0 retried, 1 doubtful" in done.err
 
 
+def test_a_document_has_its_doubtful_lines_named(glat, writing, tmp_path):
+    writing(HOTEL, HOTEL)
+    source = toy.write(tmp_path / "in.md", ["# Good morning", "", SOURCE])
+    assert "line 3 has a doubtful sentence" in glat("translate", "--input", source).err
+
+
 def test_results_of_nulls_and_code(both):
     translator = pickle.loads(pickle.dumps(Translator.load(both)))
     assert translator.results(pyarrow.array(["one", None])) == [("eins", []), None]

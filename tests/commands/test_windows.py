@@ -6,9 +6,12 @@ from glat_fast.inference.windows import CHARACTERS_FOR_EACH_LINE, batches
 
 
 @pytest.mark.parametrize("most", [1, 3, 50])
-def test_a_list_has_the_windows_of_a_stream(most):
+def test_windows_are_bounded_and_keep_every_line_with_its_number(most):
     rng = random.Random(most)
     lines = ["a" * CHARACTERS_FOR_EACH_LINE * rng.choice([0, 0, 1, 3]) for _ in range(200)]
-    listed = [*batches(lines, most, 7)]
-    assert listed == [*batches(iter(lines), most, 7)]
-    assert [line for batch in listed[:-1] for line in batch.items] == lines
+    *windows, pause = batches(lines, most, 7)
+    assert pause is None and [line for batch in windows for line in batch.items] == lines
+    assert [n for batch in windows for n in batch.window.numbers] == [*range(7, 207)]
+    for batch in windows:
+        assert len(batch.items) <= most
+        assert len("".join(batch.items[:-1])) < most * CHARACTERS_FOR_EACH_LINE

@@ -20,6 +20,8 @@ CASES = [
     ("It is nine feet deep.", "Es ist neun Meter tief.", "Es ist neun Fuß tief."),
     ("It is 9 feet deep.", "Es ist neun Fuß tief.", None),
     ("It is 9 feet by 9 feet.", "Es ist 9 Meter mal 9 Meter.", DOUBT),
+    ("It is 2 feet by 3 feet.", "Es ist 2 Meter mal 3 Fuß.", "Es ist 2 Fuß mal 3 Fuß."),
+    ("It is 25 mm by 3 mm.", "Es ist 2,5 cm mal 3 mm.", DOUBT),
     ("He did 60 mph.", "Er fuhr 60 Stundenkilometer.", "Er fuhr 60 mph."),
     ("He did 60 km/h.", "Er fuhr 60 Stundenkilometer.", None),
     ("It is 70°F out.", "Es hat 70 Grad Celsius.", "Es hat 70 °F."),

@@ -44,6 +44,18 @@ def test_a_word_of_the_source_language_that_is_left_untranslated_is_flagged():
     )
 
 
+@pytest.mark.parametrize(
+    ("language", "line", "wanted"),
+    [
+        ("zh", "他去投资。2017 年他出现了。", ["他去投资。", "2017 年他出现了。"]),
+        ("hi", "यह घर है | वह लाल है|", ["यह घर है |", "वह लाल है|"]),
+        ("hi", "| यह घर | वह लाल |", ["यह घर", "वह लाल"]),
+    ],
+)
+def test_where_sentences_end(language, line, wanted):
+    assert shown(line, language=language, **WIDE) == wanted
+
+
 def test_latin_capitals_in_a_script_without_case_are_not_shouting():
     written = "Where is the ATM?"
     assert flagged(written, "ATMはどこですか。", language="ja", target="en", **WIDE) == (

@@ -84,7 +84,8 @@ class Job:
                 ),
                 _meter(out.lines, total, source.noun, shown=not on_screen) as count,
             ):
-                tally, most = Tally(out.counts), self._window_lines(workers[0])
+                tally = Tally(out.counts, locates=source.noun == "blocks")
+                most = self._window_lines(workers[0])
                 for batch, done in translations(engines, items, most, out.lines + 1):
                     out.write(_written(batch, done, tally), tally.counts)
                     count(len(batch.items))
