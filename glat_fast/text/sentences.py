@@ -22,6 +22,7 @@ _ABBREVIATED = re.compile(
 )
 _BEFORE_A_DIGIT = re.compile(r"(?<=\D[。！？])\d")  # it would take that stop for a decimal point
 _BAR_FOR_DANDA = re.compile(r"\|(?:(?<=[\u0900-\u09ff]\|)|(?<=[\u0900-\u09ff] \|))")
+_THAI_STOP = re.compile(r"\.(?<=[\u0e00-\u0e7f]\.)")  # it ends an abbreviation, and no sentence
 _LOOK_BACK = 200
 _LEAST_WRAPPED = 30  # characters in a line that was broken for its length alone
 _UNFINISHED = re.compile(r"(?:\w,|\b(?:the|an?|of|in|on|at|to|by|for|from|with|and|or|that))\Z")
@@ -34,7 +35,7 @@ def starts(text: str, spans: list[Span], language: str) -> Iterator[int]:
         return
     masked = _QUOTES.sub(" ", _masked(text, spans) if spans else text)
     if not masked.isascii():
-        masked = _BEFORE_A_DIGIT.sub("N", _BAR_FOR_DANDA.sub("।", masked))
+        masked = _BEFORE_A_DIGIT.sub("N", _BAR_FOR_DANDA.sub("।", _THAI_STOP.sub("x", masked)))
     masked = _ODD_SPACE.sub(" ", masked)
     if language == "en":
         masked = _ABBREVIATED.sub(lambda word: word[0][:-1] + "x", _ORDINARY.sub("!", masked))

@@ -21,6 +21,7 @@ _SUFFIXES = (
 )
 _URL_REST = r"""(?:[^\s<>"`()\[\]“”‘’«».,;:!?'*]|[.,;:!?'*]++(?![\s<>"`)\]“”‘’«»]|$)|\([^\s()]*+\)|\[[^\s\[\]]*+\])"""  # noqa: E501
 _SEGMENT = r"(?:[\w@%+~*-]|\.++(?=[\w/\\]))"  # of a path; a last full stop is the sentence's
+_NUMBER = r"-?\d++(?:[.,]\d++)*+"
 _PICTURE = r"\p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+"
 
 _PATTERNS = {
@@ -47,7 +48,7 @@ _PATTERNS = {
         r"(?<!\w)(?=\w*[^\W_]_++[^\W_])\w++(?:\(\))?",  # a name in snake_case
         # Where order matters: a date, a telephone number, and a list of numbers.
         r"(?<![\w./-])\+?\d++(?P<by>[-/.])\d++(?:(?P=by)\d++)++(?:T[\d:.]*\dZ?)?(?![\w-])",
-        r"(?<![\w.,-])(?:-?\d++(?:[.,]\d++)*+(?:[,;] | (?!\d{3}\b))(?=-?\d)){4,}+-?\d++(?:[.,]\d++)*+",
+        rf"(?<![\w.,-]){_NUMBER}(?:(?:[,;] | (?!\d{{3}}\b)){_NUMBER}){{4,}}+",
         r"(?<![\w/])[A-Za-z]/[A-Za-z](?![\w/])",  # as N/A
         r"(?<![!-~])[!-~]{200,}+",  # no word is so long
     ],

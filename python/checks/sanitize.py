@@ -1,4 +1,4 @@
-"""Tests the CPU kernels and the table of words under the address and undefined-behaviour sanitizers.
+"""Tests the CPU kernels and the table of words under the address and UB sanitizers.
 
     python python/checks/sanitize.py --rounds 1000
 
