@@ -156,30 +156,44 @@ void attention_backward(py::handle queries, py::handle keys, py::handle values,
 }
 
 // `x` holds queries, and perhaps new keys and values. `memory` holds keys, then values.
+KVCache kv_cache(py::handle memory, int64_t heads, int64_t width) {
+  const Tensor stored(memory, "memory", {kAny, kAny});
+  const int64_t columns = 2 * width + (stored.has_signed_bytes() ? 8 * heads : 0);
+  if (heads < 1 || width % heads != 0 || stored.size(0) == 0 || stored.size(1) != columns) {
+    throw py::value_error("the keys, memory and heads do not fit together");
+  }
+  return {
+      stored.size(0), heads, width / heads,
+      stored.has_signed_bytes() ? Rows{stored.signed_bytes(), DType::kI8, columns} : stored.rows()};
+}
+
+void store_keys(py::handle keys, py::handle memory, py::handle places, int64_t heads) {
+  const Tensor input(keys, "keys", {kAny, kAny});
+  launch(kernels().store_keys,
+         {input.size(0), input.rows(), Tensor(places, "places", {input.size(0)}).ids(),
+          kv_cache(memory, heads, input.size(1) / 2)});
+}
+
 void step_attention(py::handle x, py::handle memory, py::handle places, py::handle counts,
                     py::handle parents, int64_t heads, float scale, py::handle bias,
                     py::handle out) {
   const Shape s(out);
-  const Tensor input(x, "x", {s.rows, kAny}), stored(memory, "memory", {kAny, 2 * s.width});
+  const KVCache cache = kv_cache(memory, heads, s.width);
+  const Tensor input(x, "x", {s.rows, kAny});
   const Tensor table(places, "places", {kAny, kAny}), by_distance(bias, "bias", {heads, kAny});
   const int64_t batch = table.size(0), nodes = batch ? s.rows / batch : 0;
   const bool appends = input.size(1) == 3 * s.width;
-  if (heads < 1 || s.width % heads != 0 || (!appends && input.size(1) != s.width) ||
-      batch * nodes != s.rows || table.size(1) < (appends ? nodes : 1) || stored.size(0) == 0 ||
-      (by_distance && by_distance.size(1) % 2 == 0)) {
+  if ((!appends && input.size(1) != s.width) || batch * nodes != s.rows ||
+      table.size(1) < (appends ? nodes : 1) || (by_distance && by_distance.size(1) % 2 == 0)) {
     throw py::value_error("x, memory, places, bias and heads do not fit together");
   }
-  const auto part = [&](const Tensor& t, int which) {
-    Rows rows = t.rows();
-    rows.data =
-        static_cast<char*>(rows.data) + which * s.width * (rows.dtype == DType::kF32 ? 4 : 2);
-    return rows;
-  };
+  Rows keys = input.rows();
+  keys.data = appends
+                  ? static_cast<char*>(keys.data) + s.width * (keys.dtype == DType::kF32 ? 4 : 2)
+                  : nullptr;
   launch(kernels().step_attention,
-         {batch, nodes, heads, s.width / heads, table.size(1), stored.size(0), part(input, 0),
-          appends ? part(input, 1) : Rows{}, appends ? part(input, 2) : Rows{}, part(stored, 0),
-          part(stored, 1), table.ids(), Tensor(counts, "counts", {batch}).ids(),
-          Tensor(parents, "parents", {batch, nodes}).ids(),
+         {batch, nodes, table.size(1), input.rows(), keys, cache, table.ids(),
+          Tensor(counts, "counts", {batch}).ids(), Tensor(parents, "parents", {batch, nodes}).ids(),
           scale ? scale : 1 / std::sqrt(static_cast<float>(s.width / heads)), by_distance.floats(),
           by_distance.size(1) / 2, s.matrix(out, "out").rows()});
 }
@@ -207,6 +221,7 @@ void bind_layers(py::module_& module) {
   module.def("activate", activate);
   module.def("activate_backward", activate_backward);
   module.def("gather", gather);
+  module.def("store_keys", store_keys);
   module.def("step_attention", step_attention);
   module.def("attention", attention);
   module.def("attention_backward", attention_backward);

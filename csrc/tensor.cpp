@@ -79,6 +79,7 @@ uint8_t* Tensor::flags() const { return static_cast<uint8_t*>(contiguous(torch()
 float* Tensor::floats() const { return static_cast<float*>(contiguous(torch().float32)); }
 uint8_t* Tensor::bytes() const { return static_cast<uint8_t*>(contiguous(torch().uint8)); }
 int8_t* Tensor::signed_bytes() const { return static_cast<int8_t*>(contiguous(torch().int8)); }
+bool Tensor::has_signed_bytes() const { return dtype_.is(torch().int8); }
 
 DType Tensor::float_type() const {
   if (dtype_.is(torch().float32)) return DType::kF32;

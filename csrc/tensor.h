@@ -37,6 +37,7 @@ class Tensor {
   float* floats() const;
   uint8_t* bytes() const;
   int8_t* signed_bytes() const;
+  bool has_signed_bytes() const;
 
   // Floats of any type: a vector, or a matrix whose rows are contiguous.
   Rows rows() const;

@@ -7,7 +7,7 @@
 
 namespace glat {
 
-enum class DType { kF32, kF16, kBF16 };
+enum class DType { kF32, kF16, kBF16, kI8 };
 
 // Rows of floats of any supported type, each contiguous, `stride` elements apart.
 struct Rows {
@@ -432,14 +432,28 @@ struct AttentionBackward {
   float* grad_bias;  // out [batch, heads, 2 reach + 1], optional
 };
 
+// A row holds a position's keys, and then its values. In kI8 those are followed by a float for each
+// head of either: the scale of its bytes.
+struct KVCache {
+  int64_t rows, heads, head_width;
+  Rows memory;
+};
+
+struct StoreKeys {
+  int64_t count;
+  Rows keys;  // [count, keys and values]
+  const int64_t* places;
+  KVCache cache;
+};
+
 // Each sentence has `nodes` queries in a row, which see the first `counts` of the memory's rows
 // that its `places` name. New keys and values take its next places, and a query then also sees its
 // own and its ancestors'. A recorded call is not checked again, so the kernel keeps all in range.
 struct StepAttention {
-  int64_t batch, nodes, heads, head_width, capacity, memory_rows;
+  int64_t batch, nodes, capacity;
   Rows queries;
-  Rows new_keys, new_values;  // optional
-  Rows keys, values;
+  Rows new_keys;  // and values; optional
+  KVCache cache;
   const int64_t *places, *counts;  // [batch, capacity], [batch]
   const int64_t* parents;          // [batch, nodes], optional: an earlier node, or else none
   float scale;
@@ -500,6 +514,7 @@ struct Gather {
   X(frames_backward, FramesBackward)      \
   X(gather, Gather)                       \
   X(step_attention, StepAttention)        \
+  X(store_keys, StoreKeys)                \
   X(tile_max, TileMax)                    \
   X(softmax_loss, SoftmaxLoss)            \
   X(accumulate, Accumulate)               \

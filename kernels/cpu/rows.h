@@ -43,7 +43,9 @@ inline Halves narrow(Floats v, DType dtype) {
 #endif
 }
 
-inline int64_t size_of(DType dtype) { return dtype == DType::kF32 ? 4 : 2; }
+constexpr int64_t size_of(DType dtype) {
+  return dtype == DType::kF32 ? 4 : dtype == DType::kI8 ? 1 : 2;
+}
 
 inline void* address(const Rows& rows, int64_t row, int64_t column = 0) {
   return static_cast<char*>(rows.data) + (row * rows.stride + column) * size_of(rows.dtype);

@@ -1,8 +1,8 @@
 // Attention over a KV cache, for a step of one token or of a tree of them. A query's keys are read
 // where they lie, and summed in the order of their positions: so a node of a tree gets the very
 // bits that plain steps would give it.
+#include "kernels/cpu/kv_cache.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/rows.h"
 
 namespace glat::GLAT_ISA {
 namespace {
@@ -13,44 +13,46 @@ int64_t cached(const StepAttention& a, int64_t b) {
   return min(max<int64_t>(a.counts[b], 1), a.capacity);
 }
 
-int64_t place(const StepAttention& a, int64_t b, int64_t key) {
-  return min(max<int64_t>(a.places[b * a.capacity + key], 0), a.memory_rows - 1);
+char* key_at(const StepAttention& a, int64_t b, int64_t key) {
+  return row_at(a.cache, a.places[b * a.capacity + key]);
 }
 
-void append(const StepAttention& a, int64_t row, float* scratch) {
-  const int64_t b = row / a.nodes, width = a.heads * a.head_width;
-  const int64_t to = place(a, b, cached(a, b) + row % a.nodes);
-  copy_out(read(a.new_keys, row, width, scratch), width, address(a.keys, to), a.keys.dtype);
-  copy_out(read(a.new_values, row, width, scratch), width, address(a.values, to), a.values.dtype);
+// Writes each of `count` rows to the cache at to(row), which is fetched while earlier ones are.
+template <class To>
+void store_rows(const KVCache& cache, const Rows& rows, int64_t count, int threads, To to) {
+  const int64_t width = 2 * cache.heads * cache.head_width, bytes = row_bytes(cache);
+  parallel(threads, count, width, width, [&](int64_t begin, int64_t end, float* scratch) {
+    for (int64_t row = begin; row < end; ++row) {
+      const char* later = to(min(row + 2, end - 1));
+      for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(later + i);
+      write_row(cache, read(rows, row, width, scratch), to(row));
+    }
+  });
 }
 
 // Fetches a sentence's keys and values a few lines at a time, while the one before it is computed.
 class Prefetch {
  public:
   Prefetch(const StepAttention& a, int64_t b)
-      : a_(a), b_(b), keys_(b < a.batch ? cached(a, b) : 0) {}
+      : a_(a), b_(b), keys_(b < a.batch ? cached(a, b) : 0), bytes_(row_bytes(a.cache)) {}
 
+  // So many lines, or the rest of a row if little would be left of it.
   void more(int64_t bytes) {
-    if (__builtin_expect(at_ >= end_, false) && !next_key()) return;
-    for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(at_ + i, 0, 2);
-    at_ += bytes;
+    if (at_ >= end_) {
+      if (key_ == keys_) return;
+      at_ = key_at(a_, b_, key_++), end_ = at_ + bytes_;
+    }
+    const char* until = end_ - at_ < 2 * bytes ? end_ : at_ + bytes;
+    for (; at_ < until; at_ += 64) __builtin_prefetch(at_, 0, 2);
   }
 
   void rest() {
-    while (key_ < keys_) more(256);
+    while (key_ < keys_ || at_ < end_) more(bytes_);
   }
 
  private:
-  bool next_key() {
-    if (key_ == keys_) return false;
-    const int64_t row = place(a_, b_, key_++);
-    at_ = static_cast<char*>(address(a_.keys, row));
-    end_ = static_cast<char*>(address(a_.values, row, a_.heads * a_.head_width));
-    return true;
-  }
-
   const StepAttention& a_;
-  const int64_t b_, keys_;
+  const int64_t b_, keys_, bytes_;
   int64_t key_ = 0;
   const char *at_ = nullptr, *end_ = nullptr;
 };
@@ -59,14 +61,18 @@ template <DType kType>
 class Query {
  public:
   static int64_t floats(const StepAttention& a) {
-    return 2 * padded(a.heads * a.head_width) + (2 + a.heads) * padded(a.capacity);
+    const int64_t heads = a.cache.heads;
+    return 2 * padded(heads * a.cache.head_width) + (2 + heads) * padded(a.capacity) +
+           heads * kLanes * kLanes;
   }
 
   Query(const StepAttention& a, int64_t row, float* scratch)
       : a_(a),
         row_(row),
-        width_(a.heads * a.head_width),
-        seen_(reinterpret_cast<int64_t*>(scratch)),
+        heads_(a.cache.heads),
+        part_(a.cache.head_width),
+        width_(heads_ * part_),
+        seen_(reinterpret_cast<const char**>(scratch)),
         spare_(scratch + 2 * padded(a.capacity)) {
     list_keys();
   }
@@ -74,33 +80,38 @@ class Query {
   __attribute__((flatten)) void run(Prefetch ahead) const {
     const float* query = read(a_.queries, row_, width_, spare_);
     float* out = stage(a_.out, row_, spare_ + padded(width_));
-    for (int64_t head = 0; head < a_.heads; ++head) {
-      // The usual width is unrolled.
-      a_.head_width == 64 ? score(query, head, 64, ahead)
-                          : score(query, head, a_.head_width, ahead);
-      normalise(head);
+    part_ == kUsual ? score(query, kUsual, ahead) : score(query, part_, ahead);
+    normalise();
+    int64_t head = 0;
+    for (; part_ == kUsual && head + kHeads <= heads_; head += kHeads) {
+      for (int at = 0; at < kUsual; at += kVectors * kLanes) {
+        mix<kHeads, kVectors>(head, head * kUsual + at, kLanes, out, ahead);
+      }
     }
-    for (int64_t head = 0; head < a_.heads; ++head) mix(head, out, ahead);
+    for (; head < heads_; ++head) mix(head, out, ahead);
     ahead.rest();
     commit(a_.out, row_, width_, out);
   }
 
  private:
-  static constexpr int64_t kBytes = kType == DType::kF32 ? 4 : 2;
-  static constexpr int kHeld = 4;  // vectors of a sum that stay in registers
+  static constexpr int64_t kBytes = size_of(kType);
+  static constexpr int kUsual = 64;  // a head's width, for which the loops are unrolled
+  // The vectors of each such head, and the heads, whose sums stay in registers.
+  static constexpr int kVectors = kLanes == 16 ? 4 : 8, kHeads = kLanes == 16 ? 4 : 1;
 
-  float* scores(int64_t head) const { return spare_ + 2 * padded(width_) + head * padded(count_); }
+  // For each of kLanes keys, the vector whose lanes add up to its score.
+  float* partial(int64_t head) const {
+    return spare_ + 2 * padded(width_) + head * kLanes * kLanes;
+  }
+  float* scores(int64_t head) const { return partial(heads_) + head * padded(count_); }
 
-  static Floats fetch(const char* from, int64_t i, int n) {
-    if constexpr (kType == DType::kF32) return load(reinterpret_cast<const float*>(from) + i, n);
-    Halves h{};
-    __builtin_memcpy(&h, from + 2 * i, 2 * n);
-    return widen(h, kType);
+  // `head` counts those of the keys, and then those of the values.
+  Floats scaled(Floats x, const char* row, int64_t head) const {
+    return kType == DType::kI8 ? x * load<float>(row + 2 * width_ + 4 * head) : x;
   }
 
-  // As offsets in bytes.
   void list_keys() {
-    const int64_t b = row_ / a_.nodes, before = cached(a_, b), step = a_.keys.stride * kBytes;
+    const int64_t b = row_ / a_.nodes, before = cached(a_, b);
     const auto parent = [&](int64_t node) {
       const int64_t named = a_.parents ? a_.parents[b * a_.nodes + node] : -1;
       return named < node ? named : -1;
@@ -108,75 +119,100 @@ class Query {
     const int64_t own = a_.new_keys.data ? row_ % a_.nodes : -1;
     count_ = before;
     for (int64_t node = own; node >= 0; node = parent(node)) ++count_;
-    for (int64_t key = 0; key < before; ++key) seen_[key] = step * place(a_, b, key);
+    for (int64_t key = 0; key < before; ++key) seen_[key] = key_at(a_, b, key);
     for (int64_t node = own, key = count_; node >= 0; node = parent(node)) {
-      seen_[--key] = step * place(a_, b, before + node);
+      seen_[--key] = key_at(a_, b, before + node);
     }
-    for (int64_t key = count_; key % kLanes; ++key) seen_[key] = seen_[0];
   }
 
-  void score(const float* query, int64_t head, int64_t part, Prefetch& ahead) const {
-    const char* keys = static_cast<char*>(a_.keys.data) + head * part * kBytes;
-    query += head * part;
+  // A key is read from end to end, as it lies in memory.
+  void score(const float* query, int64_t part, Prefetch& ahead) const {
     for (int64_t first = 0; first < count_; first += kLanes) {
-      Floats sums[kLanes];
-#pragma GCC unroll 16
-      for (int key = 0; key < kLanes; ++key) {
-        Floats sum{};
-        each_vector(part, [&](int64_t i, int n) {
-          sum = fma(load(query + i, n), fetch(keys + seen_[first + key], i, n), sum);
-        });
-        sums[key] = sum;
-        ahead.more(part * kBytes);
+      const int64_t count = min<int64_t>(kLanes, count_ - first);
+      for (int64_t key = 0; key < count; ++key) {
+        const char* row = seen_[first + key];
+        ahead.more(width_ * kBytes);
+        for (int64_t head = 0; head < heads_; ++head) {
+          Floats sum{};
+          each_vector(part, [&](int64_t i, int n) {
+            sum = fma(load(query + head * part + i, n), fetch<kType>(row, head * part + i, n), sum);
+          });
+          store(partial(head) + key * kLanes, scaled(sum, row, head));
+        }
       }
-      store(scores(head) + first, lane_sums(sums) * a_.scale);
+      for (int64_t head = 0; head < heads_; ++head) {
+        Floats sums[kLanes];
+#pragma GCC unroll 16
+        for (int key = 0; key < kLanes; ++key)
+          sums[key] = load(partial(head) + min<int64_t>(key, count - 1) * kLanes);
+        store(scores(head) + first, lane_sums(sums) * a_.scale);
+      }
     }
   }
 
-  void normalise(int64_t head) const {
-    float* row = scores(head);
-    if (a_.bias) {
+  // Stage by stage, so that the heads overlap. Each keeps its largest score, and then the inverse
+  // of its total, in `partial`.
+  void normalise() const {
+    const int64_t far = max<int64_t>(0, count_ - 1 - a_.reach), last = padded(count_) - kLanes;
+    const Ints real = kLane < static_cast<int32_t>(count_ - last);
+    for (int64_t head = 0; a_.bias && head < heads_; ++head) {
+      float* row = scores(head);
       const float* here = a_.bias + head * (2 * a_.reach + 1) + a_.reach;
-      for (int64_t key = 0; key < count_; ++key) row[key] += here[max(key + 1 - count_, -a_.reach)];
+      for (int64_t key = 0; key < far; ++key) row[key] += here[-a_.reach];
+      each_vector(count_ - far, [&](int64_t i, int n) {
+        store(row + far + i, load(row + far + i, n) + load(here + far + i + 1 - count_, n), n);
+      });
     }
-    Floats tops = splat(-kInf), totals{};
-    each_vector(count_, [&](int64_t i, int n) { tops = max(tops, load(row + i, n, -kInf)); });
-    const float top = lane_max(tops);
-    each_vector(count_, [&](int64_t i, int n) {
-      const Floats e = exp(load(row + i, n, -kInf) - top);
-      store(row + i, e);
-      totals += e;
-    });
-    const float inverse = 1 / lane_sum(totals);
-    for (int64_t i = 0; i < count_; i += kLanes) store(row + i, load(row + i) * inverse);
+    for (int64_t head = 0; head < heads_; ++head) {
+      float* row = scores(head);
+      Floats tops = real ? load(row + last) : splat(-kInf);
+      store(row + last, tops);
+      for (int64_t i = 0; i < last; i += kLanes) tops = max(tops, load(row + i));
+      *partial(head) = lane_max(tops);
+    }
+    for (int64_t head = 0; head < heads_; ++head) {
+      Floats totals{};
+      for (float* at = scores(head); at < scores(head + 1); at += kLanes) {
+        const Floats e = exp(load(at) - *partial(head));
+        store(at, e);
+        totals += e;
+      }
+      store(partial(head) + kLanes, totals);
+    }
+    for (int64_t head = 0; head < heads_; ++head)
+      *partial(head) = 1 / lane_sum(load(partial(head) + kLanes));
   }
 
   void mix(int64_t head, float* out, Prefetch& ahead) const {
-    const int64_t end = (head + 1) * a_.head_width;
-    int64_t at = head * a_.head_width;
-    for (; at + kHeld * kLanes <= end; at += kHeld * kLanes) {
-      mix<kHeld>(head, at, kLanes, out, ahead);
-    }
-    each_vector(end - at, [&](int64_t i, int n) { mix<1>(head, at + i, n, out, ahead); });
+    const int64_t end = (head + 1) * part_;
+    int64_t at = head * part_;
+    for (; at + 4 * kLanes <= end; at += 4 * kLanes) mix<1, 4>(head, at, kLanes, out, ahead);
+    each_vector(end - at, [&](int64_t i, int n) { mix<1, 1>(head, at + i, n, out, ahead); });
   }
 
-  template <int kVectors>
+  // kEach vectors for each of kCount heads, which follow each other from `at` on.
+  template <int kCount, int kEach>
   void mix(int64_t head, int64_t at, int n, float* out, Prefetch& ahead) const {
     const float* weights = scores(head);
-    const char* values = static_cast<char*>(a_.values.data);
-    Floats sums[kVectors] = {};
+    Floats sums[kCount * kEach] = {};
     for (int64_t key = 0; key < count_; ++key) {
-      ahead.more(kVectors * kLanes * kBytes);
-      for (int v = 0; v < kVectors; ++v) {
-        sums[v] = fma(splat(weights[key]), fetch(values + seen_[key], at + v * kLanes, n), sums[v]);
+      const char* row = seen_[key];
+      ahead.more(kCount * kEach * kLanes * kBytes);
+#pragma GCC unroll 16
+      for (int v = 0; v < kCount * kEach; ++v) {
+        const Floats weight = scaled(splat(weights[v / kEach * padded(count_) + key]), row,
+                                     heads_ + head + v / kEach);
+        sums[v] = fma(weight, fetch<kType>(row, width_ + at + v * kLanes, n), sums[v]);
       }
     }
-    for (int v = 0; v < kVectors; ++v) store(out + at + v * kLanes, sums[v], n);
+#pragma GCC unroll 16
+    for (int v = 0; v < kCount * kEach; ++v)
+      store(out + at + v * kLanes, sums[v] * *partial(head + v / kEach), n);
   }
 
   const StepAttention& a_;
-  const int64_t row_, width_;
-  int64_t* const seen_;
+  const int64_t row_, heads_, part_, width_;
+  const char** const seen_;
   float* const spare_;
   int64_t count_;
 };
@@ -184,8 +220,8 @@ class Query {
 template <DType kType>
 void attend(const StepAttention& a, int threads) {
   parallel(
-      threads, a.batch * a.nodes, a.capacity * a.heads * a.head_width, Query<kType>::floats(a),
-      [&](int64_t begin, int64_t end, float* scratch) {
+      threads, a.batch * a.nodes, a.capacity * a.cache.heads * a.cache.head_width,
+      Query<kType>::floats(a), [&](int64_t begin, int64_t end, float* scratch) {
         for (int64_t row = begin; row < end; ++row) {
           const bool sentence_follows = (row + 1) % a.nodes == 0 && row + 1 < end;
           Query<kType>(a, row, scratch).run({a, sentence_follows ? row / a.nodes + 1 : a.batch});
@@ -195,15 +231,21 @@ void attend(const StepAttention& a, int threads) {
 
 }  // namespace
 
+void store_keys(const StoreKeys& a, int threads) {
+  store_rows(a.cache, a.keys, a.count, threads,
+             [&](int64_t row) { return row_at(a.cache, a.places[row]); });
+}
+
 void step_attention(const StepAttention& a, int threads) {
-  if (const int64_t width = a.heads * a.head_width; a.new_keys.data) {
-    parallel(threads, a.batch * a.nodes, width, width,
-             [&](int64_t begin, int64_t end, float* scratch) {
-               for (int64_t row = begin; row < end; ++row) append(a, row, scratch);
-             });
+  if (a.new_keys.data) {
+    store_rows(a.cache, a.new_keys, a.batch * a.nodes, threads, [&](int64_t row) {
+      return key_at(a, row / a.nodes, cached(a, row / a.nodes) + row % a.nodes);
+    });
   }
-  if (a.keys.dtype == DType::kF32) return attend<DType::kF32>(a, threads);
-  if (a.keys.dtype == DType::kF16) return attend<DType::kF16>(a, threads);
+  const DType dtype = a.cache.memory.dtype;
+  if (dtype == DType::kI8) return attend<DType::kI8>(a, threads);
+  if (dtype == DType::kF32) return attend<DType::kF32>(a, threads);
+  if (dtype == DType::kF16) return attend<DType::kF16>(a, threads);
   attend<DType::kBF16>(a, threads);
 }
 

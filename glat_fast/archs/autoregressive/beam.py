@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast.archs.autoregressive.scoring import cache_dtype, length_limits, writable
+from glat_fast.archs.autoregressive.scoring import cache_rows, length_limits, writable
 from glat_fast.archs.search import Hypotheses
 from glat_fast.model.network import Network
 from glat_fast.model.packing import PAD, Packing, Source
 from glat_fast.ops.nn import empty
-from glat_fast.ops.nn.attention.step import Keys
+from glat_fast.ops.nn.attention.step import Keys, store
 from glat_fast.ops.nn.launch_graph import LaunchGraph
 
 _Words = TypeVar("_Words")
@@ -38,11 +38,13 @@ class Steps(Generic[_Words]):
         self.limits = length_limits(net, sizes)
         self.most = int(self.limits.max())
         self.live = torch.arange(len(sizes), device=sizes.device)  # the sentences
-        self.words = self._used = 0
+        self.words, self._used = 0, len(source.memories[0])  # the sources' keys come first
         room = width * int((self.limits + 1).sum())
-        self._memories = [x.to(cache_dtype(net, x)) for x in source.memories]
-        like = self._memories[0]
-        self._caches = empty(like, (len(self._memories), room, like.shape[1]), like.dtype)
+        first, layers = source.memories[0], len(source.memories)
+        length, dtype = cache_rows(net, first)
+        self._caches = empty(first, (layers, len(first) + room, length), dtype)
+        for layer, keys in zip(self._caches, source.memories, strict=True):
+            store(keys, layer, torch.arange(len(keys), device=keys.device), net.config.heads)
         self._places = sizes.new_zeros((len(sizes) * width, self.most + 1))
         self._lay_out()
 
@@ -71,7 +73,7 @@ class Steps(Generic[_Words]):
         net, positions = self._net, self._positions
         own, x = Keys(self._places, positions), net.placed(net.embed(self._last), positions)
         caches = self._caches.unbind()
-        hidden = net.decoder(x, positions, own, self._cross, self._memories, caches=caches)
+        hidden = net.decoder(x, positions, own, self._cross, list(caches), caches=caches)
         return self._choose(hidden, self._rows)
 
     def _lay_out(self) -> None:

@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import ops
-from glat_fast.archs.autoregressive.scoring import cache_dtype, length_limits, score
+from glat_fast.archs.autoregressive.scoring import cache_rows, length_limits, score
 from glat_fast.archs.search import Hypotheses, Search
 from glat_fast.model.network import Network
 from glat_fast.model.packing import PAD, Packing, Source
 from glat_fast.ops.linear_tree_accept import accept
 from glat_fast.ops.nn import before, empty
 from glat_fast.ops.nn.append_path import CUT, GOING, Written, append_path
-from glat_fast.ops.nn.attention.step import Keys
+from glat_fast.ops.nn.attention.step import Keys, store
 
 # How far the drafts trust a student and its language model. See python/recipes/tune_drafter.py.
 TEMPERATURE, LM_WEIGHT = 2.0, 0.35
@@ -191,14 +191,14 @@ class Decoding:
         capacity = int(length_limits(self._net, torch.tensor(width))) + self._nodes
         wanted = before(limits + self._nodes, capacity)
         size = len(held) + len(first) + int(wanted.sum())
-        shape = len(source.memories), size, first.shape[1]
-        cache = self._loop.cache(first, shape, cache_dtype(self._net, first))
+        length, dtype = cache_rows(self._net, first)
+        cache = self._loop.cache(first, (len(source.memories), size, length), dtype)
         if self and cache is not self._cache:
             held = self._moved(held, cache)
         self._cache = cache
         free = wanted.new_ones(cache.shape[1]).index_fill_(0, held, False).nonzero()[:, 0]
         for layer, keys in zip(cache, source.memories, strict=True):
-            layer.index_copy_(0, free[: len(first)], keys.to(cache.dtype))
+            store(keys, layer, free[: len(first)], self._net.config.heads)
         # The places that few translations reach lie at the far end, and take no memory until then.
         likely, places = before(limits // 2, capacity), limits.new_zeros(wanted.shape)
         places.masked_scatter_(likely, free[len(first) :])

@@ -8,6 +8,7 @@ from glat_fast import ops
 from glat_fast.model.network import Network
 from glat_fast.model.packing import Packing, left_aligned, send
 from glat_fast.model.vocabulary import Projection
+from glat_fast.ops.nn.attention.step import row_length
 
 LENGTH_RATIO, LENGTH_MARGIN = 3, 24  # of a source's length: a search that loops ends there
 
@@ -44,6 +45,7 @@ def length_limits(net: Network, source_lengths: Tensor) -> Tensor:
     return (LENGTH_RATIO * source_lengths + LENGTH_MARGIN).clamp(max=net.config.max_target)
 
 
-def cache_dtype(net: Network, keys: Tensor) -> torch.dtype:
-    """Reading the cache bounds a step's attention, and beside int8's rounding fp16's is nothing."""
-    return torch.float16 if net.recordable else keys.dtype
+def cache_rows(net: Network, keys: Tensor) -> tuple[int, torch.dtype]:
+    """Their length and type. Reading the cache bounds a step's attention, so int8 rounds it too."""
+    dtype = torch.int8 if net.recordable else keys.dtype
+    return row_length(keys, net.config.heads, dtype), dtype

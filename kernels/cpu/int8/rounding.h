@@ -1,11 +1,10 @@
 // Rounds rows of floats to bytes.
 #pragma once
 
+#include "kernels/cpu/bytes.h"
 #include "kernels/cpu/int8/tile.h"
 
 namespace glat::GLAT_ISA {
-
-constexpr float kLeastStep = 1e-30f;  // for a row whose values are all alike
 
 // A byte stands for low + step * byte.
 struct Grid {
@@ -53,15 +52,6 @@ inline float to_column(const float* row, int64_t width, float inverse, int8_t* t
     for (int j = 0; j < kLanes / 4; ++j) store(to + (i / 4 + j) * kApart, fours[j]);
   });
   return lane_sum(sum);
-}
-
-// The scale at which the row's largest size is the largest signed integer of kBits.
-template <int kBits>
-inline float signed_scale(const float* row, int64_t width) {
-  constexpr float kLevels = (1 << (kBits - 1)) - 1;
-  Floats most{};
-  each_vector(width, [&](int64_t i, int n) { most = max(most, abs(load(row + i, n))); });
-  return max(lane_max(most) / kLevels, kLeastStep);
 }
 
 }  // namespace glat::GLAT_ISA

@@ -71,21 +71,6 @@ constexpr int kWeightBytes = 4;
 void dot8(Ints& sum, Ints a, Ints b, Ints c, Ints d);
 #endif
 
-// Rounds values between -128 and 255 to bytes, ties to even.
-inline Bytes to_bytes(Floats v) {
-  const Ints rounded = (Ints)(v + 12582912.f);  // 1.5 * 2^23 leaves the integer in the low bits
-#if defined(__AVX512F__)
-  return (Bytes)_mm512_cvtepi32_epi8((__m512i)rounded);
-#elif defined(__AVX2__)
-  const __m256i each_half = _mm256_shuffle_epi8((__m256i)rounded, _mm256_set1_epi32(0x0c080400));
-  const __m128i joined =
-      _mm_unpacklo_epi32(_mm256_castsi256_si128(each_half), _mm256_extracti128_si256(each_half, 1));
-  return load<Bytes>(&joined);
-#else
-  return __builtin_convertvector(rounded, Bytes);
-#endif
-}
-
 // Memory that a later tile reads. A tile fetches `step` more bytes of it for every 4 that it walks.
 struct Ahead {
   uintptr_t at;

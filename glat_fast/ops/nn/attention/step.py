@@ -20,6 +20,26 @@ class Keys(NamedTuple):
     parents: Tensor | None = None  # [B, N]: an earlier node, or -1
 
 
+def row_length(keys: Tensor, heads: int, dtype: torch.dtype) -> int:
+    """In a memory of this type, for `keys` [N, 2D], which include the values.
+
+    Only the native backend takes int8. There a row ends with an fp32 scale for each of its heads.
+    """
+    return keys.shape[1] + _scale_bytes(heads, dtype)
+
+
+def store(keys: Tensor, memory: Tensor, places: Tensor, heads: int) -> None:
+    """`memory[places] = keys`, in the memory's type."""
+    if memory.dtype == torch.int8:
+        _C.store_keys(keys, memory, places, heads)
+    else:
+        memory.index_copy_(0, places, keys.to(memory.dtype))
+
+
+def _scale_bytes(heads: int, dtype: torch.dtype) -> int:
+    return 8 * heads if dtype == torch.int8 else 0
+
+
 def step_attention(
     x: Tensor, memory: Tensor, keys: Keys, heads: int, scale: float | None, bias: Tensor | None
 ) -> Tensor:
@@ -28,7 +48,7 @@ def step_attention(
     If `x` is [B * N, 3D], its keys and values are stored at their sentence's next places, and a
     query also sees its own and its ancestors'. Any bias is anchored at the last key that it sees.
     """
-    width, backend = memory.shape[1] // 2, choose(x.device)
+    width, backend = (memory.shape[1] - _scale_bytes(heads, memory.dtype)) // 2, choose(x.device)
     if backend == "native":
         out = activations(x, x.shape[0], width)
         _C.step_attention(x, memory, *keys, heads, scale or 0, bias, out)
