@@ -21,6 +21,7 @@ from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
 
 CHECKPOINT = "checkpoint.safetensors"
+WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
 _MODEL_FILES = WEIGHTS, TOKENIZER, *EXTRA_FILES
 
 

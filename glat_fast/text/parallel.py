@@ -15,6 +15,7 @@ from glat_fast.text.reading import open_lines
 log = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
+Valid = tuple[list[str], list[str]]  # held-out sources, and their references
 
 _TELLING_ROWS = 100  # if all their cells are quoted, so are the rest
 
@@ -33,7 +34,7 @@ class Files(NamedTuple):
         sources, targets = zip(*self.pairs(encoding), strict=True)
         return list(sources), list(targets)
 
-    def held_out(self, encoding: str) -> tuple[list[str], list[str]]:
+    def held_out(self, encoding: str) -> Valid:
         """Text to score a model on."""
         sources, targets = self.read(encoding)
         check_references(self.target or self.source, sources, targets)

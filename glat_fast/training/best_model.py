@@ -10,12 +10,12 @@ from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 from glat_fast.errors import UserError
 from glat_fast.store import folder, loading, ngrams, tensors
-from glat_fast.store.owner import Owner
+from glat_fast.store.owner import WORK, Owner
 from glat_fast.store.salvage import salvage
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tensors import Weights
 from glat_fast.training import lm
-from glat_fast.training.checkpoint import WORK, Checkpoint, Scores
+from glat_fast.training.checkpoint import Checkpoint, Scores
 from glat_fast.training.learner import Learner
 from glat_fast.training.run import LANGUAGES
 from glat_fast.training.threshold import least_coverage
@@ -30,17 +30,13 @@ class BestModel:
     """Its methods take the weights that training changes, in fp32."""
 
     def __init__(
-        self,
-        state: Checkpoint,
-        learner: Learner,
-        measure: Measure | None,
-        owner: Owner,
+        self, state: Checkpoint, learner: Learner, measure: Measure | None, owner: Owner
     ) -> None:
         self._state, self._at, self._learner = state, state.position, learner
-        self._measure, self._owner = measure, owner
+        self._measure, self._owner, self._by = measure, owner, state.run.measure
 
     def __str__(self) -> str:
-        return self._at.kept(self._state.run.measure)
+        return self._at.kept(self._by)
 
     def take_over(self) -> None:
         """Makes the folder a whole model, and scores all that is unscored on the valid text."""
@@ -59,20 +55,17 @@ class BestModel:
             log.warning("the valid text has changed, so the best models are scored on it")
             at.stale = 0
         if not at.step and not at.best and not unknown:
-            log.info(
-                "step 0 has %s",
-                self.validate(self._learner.weights()).shown(self._state.run.measure),
-            )
+            log.info("step 0 has %s", self.validate(self._learner.weights()).shown(self._by))
         elif afresh or unknown or at.scores is None:
             at.scores = self._measure(self._learner, found)
         if afresh and at.best:
             at.best = self._ranked([(self._score(self._mean([n])), n) for _, n in at.best])
-            if at.scores and self._rank(at.best[0][0])[0] > self._rank(at.scores)[0]:
+            if at.scores and at.best[0][0].rank(self._by)[0] > at.scores.rank(self._by)[0]:
                 self.write(self._mean([at.best[0][1]]), [at.best[0][1]], at.best[0][0])
 
     def validate(self, weights: Weights) -> Scores:
         at, scores = self._at, self._score(weights)
-        rose = not at.best or self._rank(scores) > self._rank(at.best[0][0])
+        rose = not at.best or scores.rank(self._by) > at.best[0][0].rank(self._by)
         at.stale, at.best = 0 if rose else at.stale + 1, self._ranked([*at.best, (scores, at.step)])
         if (scores, at.step) in at.best:
             self._owner.write(_name(at.step), safetensors.torch.save(weights))
@@ -84,8 +77,9 @@ class BestModel:
         state, at, device = self._state, self._at, self._learner.model.embedding.device
         if self._measure is not None and len(steps := sorted(step for _, step in at.best)) > 1:
             scores = self._score(mean := self._mean(steps))
-            shown = scores.shown(self._state.run.measure)
-            log.info("the average of the %d best checkpoints has %s", len(steps), shown)
+            log.info(
+                "the average of the %d best checkpoints has %s", len(steps), scores.shown(self._by)
+            )
             self._offer(mean, steps, scores)
         if self._measure and self._measure.batches and state.fusion is not None:
             model = folder.read(self._owner.path, with_teacher=False)
@@ -107,7 +101,7 @@ class BestModel:
         at.best_step, at.averaged = steps[-1], steps if len(steps) > 1 else []
 
     def _offer(self, weights: Weights, steps: list[int], scores: Scores) -> None:
-        if self._at.scores is None or self._rank(scores) >= self._rank(self._at.scores):
+        if self._at.scores is None or scores.rank(self._by) >= self._at.scores.rank(self._by):
             self.write(weights, steps, scores)
 
     def _mended(self) -> StoredModel:
@@ -117,7 +111,9 @@ class BestModel:
         found, cause = salvage(out, latest, state.fusion)
         if found.fusion is not None:  # it may be from `lm`, or from the end of `convert`
             before = state.fusion and tensors.checksum(ngrams.stored(state.fusion.lm))
-            at.keeps_lm |= before != tensors.checksum(ngrams.stored(found.fusion.lm))
+            at.keeps_lm |= not state.run.init or before != tensors.checksum(
+                ngrams.stored(found.fusion.lm)
+            )
             state.fusion, at.greedy_won = found.fusion, False
         lacks_partner = found.partner is None and state.partner is not None
         state.partner = found.partner or state.partner
@@ -186,11 +182,8 @@ class BestModel:
         assert self._measure is not None
         return self._measure(self._learner, self._stored(weights))
 
-    def _rank(self, scores: Scores) -> tuple[float, float]:
-        return scores.rank(self._state.run.measure)
-
     def _ranked(self, best: list[tuple[Scores, int]]) -> list[tuple[Scores, int]]:
-        return sorted(best, key=lambda x: (self._rank(x[0]), x[1]), reverse=True)[:AVERAGED]
+        return sorted(best, key=lambda x: (x[0].rank(self._by), x[1]), reverse=True)[:AVERAGED]
 
 
 def _name(step: int) -> str:

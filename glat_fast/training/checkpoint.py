@@ -19,7 +19,7 @@ from glat_fast.errors import UserError
 from glat_fast.hardware import is_out_of_memory
 from glat_fast.store import ngrams
 from glat_fast.store.folder import check_version
-from glat_fast.store.owner import CHECKPOINT, Owner
+from glat_fast.store.owner import CHECKPOINT, WORK, Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tensors import is_finite
 from glat_fast.text.tokenizer import Tokenizer
@@ -28,7 +28,6 @@ from glat_fast.training.run import Run
 # Up to 3, the run is in two parts, `settings` and `inputs`, and 1 and 2 lack some of their fields.
 # Up to 4, a score is BLEU alone.
 FORMAT_VERSION = 5
-WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
 VALID = f"{WORK}/valid.json"
 UNSTARTED = f"{WORK}/unstarted"  # until the first checkpoint: so far there is nothing to lose
 WEIGHT = "weight/"  # begins the name of a weight; the optimiser's tensors have other such words

@@ -15,13 +15,13 @@ from glat_fast import hardware
 from glat_fast.errors import UserError
 from glat_fast.inference.jobs.job import Job
 from glat_fast.inference.model_spec import ModelSpec
-from glat_fast.store import folder, loading, pairing, tensors
-from glat_fast.store.owner import CHECKPOINT
+from glat_fast.store import bitext, folder, loading, pairing, tensors, tokenised
+from glat_fast.store.owner import CHECKPOINT, WORK
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.parallel import Files, Pair, check_references
 from glat_fast.text.reading import open_lines
-from glat_fast.training import bitext, defaults, lm, start, student, tokenised
-from glat_fast.training.checkpoint import UNSTARTED, WORK, recorded_run
+from glat_fast.training import defaults, lm, start, student
+from glat_fast.training.checkpoint import UNSTARTED, recorded_run
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
 from glat_fast.training.run import CONVERT_FLAGS, Run, Valid

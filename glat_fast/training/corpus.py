@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glat_fast.archs.config import GLATConfig
 from glat_fast.model.packing import padded
-from glat_fast.training.tokenised import ENDS, IDS
+from glat_fast.store.tokenised import ENDS, IDS
 
 Part = tuple[int, float]  # how many pairs a file has, and its weight
 

@@ -40,6 +40,7 @@ _RECIPES |= {
 }
 _PRETRAINED = ("pretrained", "student")
 NEW_STUDENT = {"bigram_from": 0.1}  # what differs if it has had no training yet
+_CLEARS = {"steps": "minutes", "minutes": "steps", "src": "tgt", "valid_src": "valid_tgt"}
 _OF_ITS_START = ("init", "prefix", "tokenizer", "vocab_size")
 
 
@@ -106,12 +107,7 @@ def resumed(run: Run, flags: dict[str, Any]) -> tuple[Run, bool]:
             had = "none" if old is None else old
             log.warning("%s %s %s; the run had %s", flag(name), verb, value, had)
             altered |= name not in _OF_ITS_START
-    for given, cleared in (
-        ("steps", "minutes"),
-        ("minutes", "steps"),
-        ("src", "tgt"),
-        ("valid_src", "valid_tgt"),
-    ):
+    for given, cleared in _CLEARS.items():
         if given in flags:
             changes.setdefault(cleared, None)
     return replace(run, **{k: v for k, v in changes.items() if k not in _OF_ITS_START}), altered

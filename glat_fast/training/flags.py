@@ -14,17 +14,7 @@ from glat_fast.store.owner import Owner
 from glat_fast.text.languages import is_language
 from glat_fast.training.checkpoint import Checkpoint
 from glat_fast.training.defaults import suits
-from glat_fast.training.run import (
-    FLAGS,
-    FREE_SHAPE,
-    LANGUAGES,
-    NETWORK,
-    OWN_SCHEDULE,
-    PATHS,
-    SHAPE,
-    Flag,
-    flag,
-)
+from glat_fast.training.run import FLAGS, LANGUAGES, NETWORK, OWN_SCHEDULE, PATHS, SHAPE, Flag, flag
 
 RECIPE = "train.toml"
 _COMMAND = "# glat-fast train --config train.toml --out DIR"
@@ -85,7 +75,7 @@ def write_recipe(state: Checkpoint, owner: Owner) -> None:
         return
     if path.is_file() and not path.read_bytes().startswith(_COMMAND.encode()):  # the user's own
         return
-    shape, omitted = (FREE_SHAPE, {"preset", *SHAPE}) if run.init else (SHAPE, set())
+    shape, omitted = (SHAPE[len(NETWORK) :], {"preset", *SHAPE}) if run.init else (SHAPE, set())
     omitted |= {"warmup", "warmup_share"} if run.schedule == "linear" else set()
     flags = {name: value for name, value in flags.items() if name not in omitted}
     flags |= {name: getattr(state.config, name) for name in shape}

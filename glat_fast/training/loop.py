@@ -95,11 +95,8 @@ class Trainer:
         self.state, self._owner, self._ranks = state, owner, ranks
         self._corpus, self._measure = data, measure
         if state.position.step and (before := state.position.ranks) != ranks.count:
-            log.warning(
-                "the run had %d ranks and now has %d; --accumulate can keep a step's size",
-                before,
-                ranks.count,
-            )
+            advice = "--accumulate can keep a step's size"
+            log.warning("the run had %d ranks and now has %d; %s", before, ranks.count, advice)
         state.position.ranks = ranks.count
         torch.manual_seed(state.run.seed)
         model, run, weights = GLAT(state.config), state.run, state.weights()
@@ -113,10 +110,8 @@ class Trainer:
         if 0 < run.softmax_pieces < state.config.vocab_size:
             self._common = shortlist.commonest(self._corpus, run.softmax_pieces)
         rates = tuning(model) if tuning else Tuning.of(model, run.thaw, run.relative_rates)
-        limits = {"weight_decay": run.weight_decay, "clip_norm": run.clip_norm}
-        self.learner = Learner(
-            model, ranks, dtype, rates, loss=loss, optimizer=run.optimizer, **limits
-        )
+        options = {name: getattr(run, name) for name in ("optimizer", "weight_decay", "clip_norm")}
+        self.learner = Learner(model, ranks, dtype, rates, loss=loss, **options)
         if state.tensors:
             self.learner.restore(state.tensors)
         # The last step's, with nothing revealed.
@@ -146,7 +141,7 @@ class Trainer:
         parts = [*zip(at.parts, run.weight, strict=False)] if run.weight else []
         stream = self._corpus.stream(run.batch_tokens, run.seed, at.epoch, at.batch, parts)
         start, saved_at = time.monotonic() - at.seconds, at.seconds
-        ended = (done := self._done()) == 1 or self.state.out_of_patience()
+        ended, done = self._ended(), self._done()
         while not ended:
             with self._saved_if_out_of_memory():
                 event = self._step(stream, done)
@@ -176,6 +171,9 @@ class Trainer:
             if stopping:
                 break
         return ended
+
+    def _ended(self) -> bool:
+        return self._done() == 1 or self.state.out_of_patience()
 
     def _done(self) -> float:
         return self.state.run.fraction_done(self.state.position.step, self.state.position.seconds)
@@ -287,11 +285,7 @@ class Trainer:
             self._save()
         (out / UNSTARTED).unlink(missing_ok=True)
         self._best.take_over()
-        if (
-            self._done() == 1
-            or self.state.out_of_patience()
-            or (self._measure and at.scores and not at.step)
-        ):
+        if self._ended() or (at.scores and not at.step):
             self._save()
         self._metrics = Metrics(self._owner, at.step, bool(self.state.run.tensorboard))
 
@@ -312,7 +306,7 @@ class Trainer:
                 _, revealed = self.learner.score(measure.batches, objective)
                 report = report._replace(valid_revealed=revealed)
             self._tell("on_validation", event._replace(**valid))
-        ended = done == 1 or self.state.out_of_patience()
+        ended = self._ended()
         log.info("%s%s", report, "" if ended else f"  {self._watch.left()} left")
         rise = f"the loss on a sample of the text grew from {at.least_loss:.3g} to {loss:.3g}"
         if sound := self._within(MARGIN_OF_A_CHECKPOINT, loss):

@@ -19,16 +19,16 @@ from glat_fast.glat import GLAT
 from glat_fast.inference.translator import Translator
 from glat_fast.model.packing import padded
 from glat_fast.progress import progress
-from glat_fast.store import folder, loading, pairing
+from glat_fast.store import bitext, folder, loading, pairing
 from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tokenised import Rows, Text
 from glat_fast.text.parallel import Files, Pair
 from glat_fast.text.reading import open_lines
-from glat_fast.training import bitext, cutting, defaults, imitation, lm, start, student
+from glat_fast.training import cutting, defaults, imitation, lm, start, student
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
 from glat_fast.training.run import PRUNE_FLAGS, Run, Valid
-from glat_fast.training.tokenised import Rows, Text
 from glat_fast.training.train import Result, finish, in_charge_of
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,7 @@ from types import UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from glat_fast.errors import UserError
-from glat_fast.text.parallel import Files, Pair, matched
-
-Valid = tuple[list[str], list[str]]
+from glat_fast.text.parallel import Files, Pair, Valid, matched
 
 # The defaults that differ for a model that `convert` made.
 STUDENT: dict[str, Any] = {
@@ -29,8 +27,7 @@ OWN_SCHEDULE = "function"  # stands for a `glance_ratio` that is one, and so can
 PATHS = ("src", "tgt", "valid_src", "valid_tgt", "tokenizer")
 # The fields of GLATConfig that have a flag. A trained model's weights settle the first lot.
 NETWORK = ("encoder_layers", "decoder_layers", "width", "feed_forward", "heads", "copy")
-FREE_SHAPE = ("max_positions", "upsampling", "shortlist")
-SHAPE = (*NETWORK, *FREE_SHAPE)
+SHAPE = (*NETWORK, "max_positions", "upsampling", "shortlist")
 LANGUAGES = ("language", "target_language")
 
 

@@ -14,19 +14,19 @@ import torch
 from glat_fast import archs
 from glat_fast.archs.config import PRESETS
 from glat_fast.errors import UserError
-from glat_fast.store import loading
-from glat_fast.store.owner import Owner
+from glat_fast.store import loading, tokenised
+from glat_fast.store.owner import WORK, Owner
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tokenised import Rows, Text, set_aside
 from glat_fast.text.detecting import language_of
 from glat_fast.text.languages import language_code
 from glat_fast.text.spelling import Spelling
 from glat_fast.text.tokenizer import Tokenizer
-from glat_fast.training import defaults, student, tokenised
-from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, WORK, Checkpoint, Position
+from glat_fast.training import defaults, student
+from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, Checkpoint, Position
 from glat_fast.training.flags import RECIPE, located
 from glat_fast.training.metrics import METRICS
 from glat_fast.training.run import LANGUAGES, NETWORK, Valid, flag, texts, valid_text
-from glat_fast.training.tokenised import Rows, Text, set_aside
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Start(NamedTuple):
 
 
 def initial(flags: dict[str, Any]) -> StoredModel:
-    """The model of --init. Of its shape, only `FREE_SHAPE` can change.
+    """The model of --init. Its shape can change, but for `NETWORK`.
 
     A student goes on alone, since its teacher would overrule all that it learns. With the teacher's
     --arch, the result is the student with that teacher, which is the one to train.
@@ -71,10 +71,7 @@ def begin(
     valid: Valid | None,
     first_model: Callable[[Text], StoredModel] | None = None,
 ) -> Start:
-    """The run, with its text tokenised in its folder. A resumed one needs no text.
-
-    `resume` may be what `resumed` gave.
-    """
+    """The run, with its text tokenised in its folder. `resume` may be what `resumed` gave."""
     out, flags = owner.path, located(flags, Path.cwd())
     if resume:
         state = resumed(out, flags) if resume is True else resume
@@ -87,9 +84,8 @@ def begin(
         with set_aside(*pairs) as text:
             state = _from(first_model(text), flags) if first_model else _new(flags, text)
             state.config = replace(state.config, **_languages(state, text))
-            with tokenised.made(
-                text, state.tokenizer, state.config, Spelling(state.tokenizer)
-            ) as ids:
+            spelling = Spelling(state.tokenizer)
+            with tokenised.made(text, state.tokenizer, state.config, spelling) as ids:
                 owner.write(UNSTARTED, b"")
                 state.position.corpus, state.position.parts = ids.store(owner)
     at = state.position
@@ -106,12 +102,8 @@ def _new(flags: dict[str, Any], text: Text) -> Checkpoint:
         tokenizer = Tokenizer.train(text.lines(), size, torch.get_num_threads())
     else:
         tokenizer = Tokenizer.load(Path(run.tokenizer))
-    fields: dict[str, Any] = {
-        "arch": run.arch,
-        "vocab_size": len(tokenizer),
-        "dropout": run.dropout,
-        "copy": archs.named(run.arch).default_copy,
-    }
+    fields: dict[str, Any] = {"arch": run.arch, "copy": archs.named(run.arch).default_copy}
+    fields |= {"vocab_size": len(tokenizer), "dropout": run.dropout}
     if preset.shortlist >= len(tokenizer):  # a small text has nothing to leave out
         fields["shortlist"] = 0
     config = defaults.shaped(preset, fields | defaults.shape_of(flags))

@@ -14,12 +14,12 @@ from glat_fast.errors import UserError
 from glat_fast.model.network import Network
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tensors import Weights
+from glat_fast.store.tokenised import Text
 from glat_fast.text import pieces
 from glat_fast.text.languages import asked_for
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.freezing import rms
 from glat_fast.training.run import Run
-from glat_fast.training.tokenised import Text
 
 UPSAMPLING = 2.0
 LENGTH_QUANTILE = 0.999  # a few longer sources teach nothing of their length

@@ -12,9 +12,9 @@ from typing import Any, ParamSpec
 from glat_fast import hardware
 from glat_fast.errors import UserError
 from glat_fast.glat import GLAT
-from glat_fast.store.owner import CHECKPOINT, Owner
+from glat_fast.store.owner import CHECKPOINT, WORK, Owner
 from glat_fast.training import defaults, metrics, start
-from glat_fast.training.checkpoint import WORK, recorded_run
+from glat_fast.training.checkpoint import recorded_run
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.flags import checked
 from glat_fast.training.freezing import Tuning

@@ -15,13 +15,13 @@ from glat_fast.hardware import PRECISIONS
 from glat_fast.inference.translator import Translator
 from glat_fast.model.packing import padded
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.store.tokenised import fault
 from glat_fast.text.options import AS_IT_IS
 from glat_fast.text.scoring import bleu_metric, composed
 from glat_fast.training.checkpoint import Checkpoint, Scores
 from glat_fast.training.corpus import batch_bounds
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.run import Valid
-from glat_fast.training.tokenised import fault
 
 
 class Measure:

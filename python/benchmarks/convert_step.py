@@ -18,17 +18,17 @@ from support.stock_student import StockStudent
 
 from glat_fast import GLAT, hardware
 from glat_fast.archs.objective import Objective
+from glat_fast.store import tokenised
 from glat_fast.store.folder import BUNDLED
-from glat_fast.store.owner import Owner
+from glat_fast.store.owner import WORK, Owner
+from glat_fast.store.tokenised import set_aside
 from glat_fast.text.parallel import Files
-from glat_fast.training import defaults, shortlist, tokenised
-from glat_fast.training.checkpoint import WORK
+from glat_fast.training import defaults, shortlist
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Batch, Learner
 from glat_fast.training.loop import SAMPLED_PIECES
 from glat_fast.training.ranks import Ranks
-from glat_fast.training.tokenised import set_aside
 
 
 def main(source: Path, target: Path, model: Path = BUNDLED, steps: int = 12) -> None:

@@ -10,9 +10,9 @@ import toy
 from sentencepiece import SentencePieceTrainer
 
 from glat_fast import GLAT
+from glat_fast.store import tokenised
 from glat_fast.text.alignment import first_slip
 from glat_fast.text.tokenizer import Tokenizer
-from glat_fast.training import tokenised
 from glat_fast.training.checkpoint import Checkpoint
 
 AS_WRITTEN = [

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
-from glat_fast.training import corpus, loop, ranks, tokenised
+from glat_fast.store import tokenised
+from glat_fast.training import corpus, loop, ranks
 from glat_fast.training.best_model import BestModel
 from glat_fast.training.checkpoint import Checkpoint
 

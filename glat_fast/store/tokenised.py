@@ -18,11 +18,10 @@ import torch
 from glat_fast.archs.config import GLATConfig
 from glat_fast.atomic import atomically, naming
 from glat_fast.errors import UserError
-from glat_fast.store.owner import Owner
+from glat_fast.store.owner import WORK, Owner
 from glat_fast.text.reading import LineDigest
 from glat_fast.text.spelling import Spelling
 from glat_fast.text.tokenizer import Tokenizer
-from glat_fast.training.checkpoint import WORK
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from glat_fast.atomic import atomically
 from glat_fast.errors import UserError
-from glat_fast.text.parallel import Files, Pair, sources_and_any_targets
+from glat_fast.text.parallel import Files, Pair, Valid, sources_and_any_targets
 from glat_fast.text.reading import open_lines
-from glat_fast.training.run import Valid
 
 log = logging.getLogger(__name__)
 
