@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from glat_fast.errors import UserError
 from glat_fast.text.formats.delimited import unquoted
+from glat_fast.text.formats.pairs import cell_text
 from glat_fast.text.reading import open_lines
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ def rows(
         files = [stack.enter_context(open_lines(path, encoding)) for path in paths]
         for row in itertools.zip_longest(*files):
             if tsv and row[0]:
-                row = _unquoted(row[0].partition("\t")[0], False), *row[1:]
+                row = cell_text(row[0].partition("\t")[0], False), *row[1:]
             for each, line in zip(lengths, row, strict=True):
                 if line is not None:
                     each.append(len(line.strip()))
@@ -179,10 +180,4 @@ def _cells(lines: Iterable[str]) -> Iterator[Pair]:
     first = list(itertools.islice(cells, _TELLING_ROWS))
     always = all(unquoted(cell) is not None for row in first for cell in row)
     for source, target in itertools.chain(first, cells):
-        yield _unquoted(source, always), _unquoted(target, always)
-
-
-def _unquoted(cell: str, always: bool) -> str:
-    """A spreadsheet quotes every cell, or those whose quotes it doubles. Others are the text's."""
-    text = unquoted(cell)
-    return text if text is not None and (always or '"' in text) else cell
+        yield cell_text(source, always), cell_text(target, always)

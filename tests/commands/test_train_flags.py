@@ -38,6 +38,7 @@ def tabbed(path, sources, targets):
 
 def test_every_setting_has_a_flag(glat):
     derived = {"command", "relative_rates", "compact", "teacher", "teacher_checksum"}
+    derived |= {"keep", "imitate_until", "origin"}  # of `prune`
     flags = set(re.findall(r"--([\w-]+)", glat("train", "--help").out))
     assert {field.name.replace("_", "-") for field in fields(Run)} - flags == {
         name.replace("_", "-") for name in derived
