@@ -17,7 +17,7 @@ MOST_LETTERS = 10  # that count in a piece's weight
 _PRIOR_LETTERS, _PRIOR = 10, 0.35
 MOST_PIECES = 1024  # a longer text is not judged: the cost is quadratic
 _SAMPLED_ROWS = 2048  # whose mean stands for the embedding's
-_BATCH_PIECES = 1024  # their vectors stay in a core's cache
+_BATCH_PIECES, _LEARNT_AT_ONCE = 512, 128  # their vectors stay in a core's cache
 # Unit vectors are rounded to integers of up to this size. Their products are then exact in fp32,
 # in any order of summation, so that no result depends on its batch.
 _STEPS = 127
@@ -41,7 +41,7 @@ class Coverage:
         sizes, found = read.lengths() + written.lengths(), np.full(len(sources), BEST_COSINE)
         order = (-sizes).argsort()[np.count_nonzero(sizes > MOST_PIECES) :]
         while len(order) and sizes[order[0]]:
-            rows, order = np.split(order, [_BATCH_PIECES // sizes[order[0]]])
+            rows, order = np.split(order, [max(1, _BATCH_PIECES // sizes[order[0]])])
             found[rows] = self._of_ids(_padded(read, rows), _padded(written, rows))
         return found
 
@@ -49,7 +49,9 @@ class Coverage:
         return self(sources, translations) - least
 
     def _of_ids(self, read: np.ndarray, written: np.ndarray) -> np.ndarray:
-        left, right = (torch.from_numpy(self._vectors[ids]).float() for ids in (read, written))
+        left, right = (
+            torch.from_numpy(self._vectors[ids].astype(np.float32)) for ids in (read, written)
+        )
         with torch.autocast("cpu", enabled=False):
             best = torch.bmm(left, right.mT).amax(2).numpy().astype(np.int64)
         weights = self._weights[read]
@@ -59,13 +61,13 @@ class Coverage:
     def _learn(self, ids: np.ndarray) -> None:
         if self._known[ids].all():
             return
-        new, pieces = np.unique(ids[~self._known[ids]]), self._codec.tokenizer.vocabulary
-        rows = self._embedding[torch.from_numpy(new).long()].float().numpy() - self._mean
-        lengths = np.sqrt((rows * rows).sum(1, keepdims=True))
-        self._vectors[new] = np.rint(rows * (_STEPS / lengths.clip(min=1e-12)))
-        letters = (sum(map(str.isalpha, pieces[index])) for index in new.tolist())
-        self._weights[new] = [min(count, MOST_LETTERS) for count in letters]
-        self._known[new] = True
+        unknown, pieces = np.unique(ids[~self._known[ids]]), self._codec.tokenizer.vocabulary
+        for new in np.split(unknown, range(_LEARNT_AT_ONCE, len(unknown), _LEARNT_AT_ONCE)):
+            rows = self._embedding[torch.from_numpy(new).long()].float().numpy() - self._mean
+            rows *= _STEPS / np.sqrt((rows * rows).sum(1, keepdims=True)).clip(min=1e-12)
+            self._vectors[new] = np.rint(rows, out=rows)
+            letters = [sum(map(str.isalpha, pieces[index])) for index in new.tolist()]
+            self._weights[new], self._known[new] = np.minimum(letters, MOST_LETTERS), True
 
 
 def _padded(ids: Ragged, rows: np.ndarray) -> np.ndarray:

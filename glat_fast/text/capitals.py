@@ -11,6 +11,7 @@ _CAPITALS = regex.compile(r"\p{Lu}{2}")
 _CASELESS = regex.compile(r"\p{Lo}")
 _FIRST_WORD = re.compile(r"[\"'“‘„«(¿¡]*+([^\W\d_]++)(?![\w@/]|\.\w)")
 _LONE_I = re.compile(r"i(?<![^ \"“(]i)(?=[ ,!?]|['’](?:m|d|ve|ll)\b|\.?\Z)")
+_SMALL_WORD = re.compile(r"(?<![\w'’@./#-])[a-z]{2,}\b(?![@/'’]|\.\w)")
 _KNOWN_PIECES = 2  # a word of more is likelier a name
 
 
@@ -21,8 +22,14 @@ def in_capitals(text: str) -> bool:
 
 
 def recased(text: str, alphabet: Alphabet, language: str, begins: bool) -> str:
-    """With a capital for its first word and for "i", unless the model knows only lower case."""
+    """With capitals for its first word, "i" and names, unless the model knows only lower case."""
+
+    def named(word: re.Match[str]) -> str:
+        name = word[0].title()
+        return name if alphabet.pieces(name) + 2 <= alphabet.pieces(word[0]) else word[0]
+
     english = language == "en" and alphabet.pieces("The") == 1 and alphabet.spells("The")
+    text = _SMALL_WORD.sub(named, text) if english and begins and text.islower() else text
     text = _LONE_I.sub("I", text) if english else text
     if not (begins and (first := _FIRST_WORD.match(text)) and (word := first[1]).islower()):
         return text

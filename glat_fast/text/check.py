@@ -45,17 +45,21 @@ def _repeats(words: list[str]) -> int:
     return len(words) - 1 - len({*itertools.pairwise(words)})
 
 
+def _is_name(words: list[str], common: frozenset[str]) -> bool:
+    """As "Ursula von der Leyen" may be, and "Add to Cart" is not."""
+    return common.isdisjoint(words) and not any(x[0].islower() and len(x) > 3 for x in words)
+
+
 def is_untranslated(read: list[str], written: list[str], source: str, target: str | None) -> bool:
     """Whether it copies its source, or says something else in that language. A name is no copy."""
     if target in (None, source):
         return False
     theirs, ours = languages.telling_words(source, target)
-    if len(shared := {*written}.intersection(read) - ours) > 1:
+    if read == written and len(read) > 1 and (read[-1][-1] in ".!?" or not _is_name(read, theirs)):
+        return True
+    if len(copied := {x for x in {*written}.intersection(read) - ours if x.islower()}) > 1:
         own = {word for word in read if not word[0].isupper()} - ours
-        copied, size = [word for word in own & shared if word.islower()], len("".join(own))
-        if (len(copied) > 1 or (copied and read == written)) and len(
-            "".join(copied)
-        ) >= _LEAST_COPIED * size:
+        if len("".join(copied)) >= _LEAST_COPIED * len("".join(own)):
             return True
     if not theirs:
         return languages.is_in(" ".join(written), source, target)

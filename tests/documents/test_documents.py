@@ -89,6 +89,8 @@ def test_capitals_are_read_in_ordinary_case_and_written_in_capitals():
         ("- so i'm glad i did, i.e. not (i) or i", ["So I'm glad I did, i.e. not (i) or I"]),
         ('"yes," i said to a@b.de', ['"Yes," I said to X1']),
         ("<b>new</b> shoes", ["New shoes", "New"]),
+        ("a shop in berlin", ["A shop in Berlin"]),
+        ("A shop in berlin", ["A shop in berlin"]),
         ("iPhone and eBay", ["iPhone and eBay"]),
         ("{name} is here", ["X1 is here"]),
     ],

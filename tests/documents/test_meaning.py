@@ -200,6 +200,8 @@ def test_an_english_name_does_not_make_a_sentence_english():
             True,
         ),
         ("I ordered up and got a small.", "The hotel is clean and the staff were helpful.", True),
+        ("Tap Repair.", "Tap Repair.", True),
+        ("Add to Cart", "Add to Cart", True),
         ("Barack Obama", "Barack Obama", False),
         ("He is in Berlin in May.", "Er ist in Berlin in Mai.", False),
         ("He saw Lord of the Rings.", "Er hat mit uns den Lord of the Rings gesehen.", False),
