@@ -41,12 +41,21 @@ class Barrier {
 
  private:
   template <class Over>
-  void wait(Over over) {
-    for (const Clock::time_point end = Clock::now() + kSpin; Clock::now() < end;) {
-      if (over()) return;
+  static bool spin(Over over) {
+    for (int turn = 0; turn < 256; ++turn) {
+      if (over()) return true;
 #ifdef __x86_64__
       __builtin_ia32_pause();
 #endif
+    }
+    return false;
+  }
+
+  template <class Over>
+  void wait(Over over) {
+    if (kSpin.count() && spin(over)) return;  // most waits are shorter than reading the clock twice
+    for (const Clock::time_point end = Clock::now() + kSpin; Clock::now() < end;) {
+      if (spin(over)) return;
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;
@@ -89,6 +98,7 @@ class RegionCrew final : public Crew {
 }  // namespace
 
 Crew* Crew::led() { return leading; }
+bool Crew::is_ready() { return leading && kSpin.count(); }
 
 void with_crew(int threads, const std::function<void()>& work) {
   if (threads == 1) return work();

@@ -10,6 +10,9 @@ class Crew {
   // The crew that this thread leads, if any.
   static Crew* led();
 
+  // Whether this thread leads one whose members spin while they wait, and so join in at once.
+  static bool is_ready();
+
   // On every member, this thread among them.
   virtual void run(Job job, const void* context) = 0;
   virtual void meet() = 0;

@@ -81,14 +81,15 @@ inline int64_t take_next(int64_t& counter) {
 }
 
 // Each thread must have this much work, in elements touched, to be worth waking.
-constexpr int64_t kGrain = 16384;
+constexpr int64_t kGrain = 16384, kGrainWhenReady = 2048;
 
 // Calls body(begin, end, scratch) on ranges that cover [0, items) once. An item touches about
 // `cost` elements, and each thread has `floats` of scratch.
 template <class Body>
 void parallel(int threads, int64_t items, int64_t cost, int64_t floats, Body body) {
   if (items == 0) return;
-  const int team = max<int64_t>(1, min(min<int64_t>(threads, items), items * cost / kGrain));
+  const int64_t grain = Crew::is_ready() ? kGrainWhenReady : kGrain;
+  const int team = max<int64_t>(1, min(min<int64_t>(threads, items), items * cost / grain));
   floats = ceil_div(floats, 16) * 16;
   const Scratch scratch(team * floats);
   if (team == 1) return body(int64_t{0}, items, scratch.data());

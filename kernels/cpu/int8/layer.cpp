@@ -50,6 +50,7 @@ class Block {
     if (a_.first.strips) {
       const Matrix inner{inner_, stride(a_.first.outputs)};
       multiply(a_.first, rectified ? Ending::kRelu : Ending::kStore, inner);
+      team_.meet();
       if (!rectified) activate(inner);
       quantise(inner, a_.last.inputs, rectified);
     }
@@ -57,6 +58,7 @@ class Block {
     if (!a_.stream) return multiply(a_.last, Ending::kStore, out);
     const Matrix stream{a_.stream + first_ * outputs, outputs};
     multiply(a_.last, rectified && mostly_zeros() ? Ending::kAddSparse : Ending::kAdd, stream);
+    team_.meet();
     normalise(stream, out);
   }
 
@@ -128,7 +130,6 @@ class Block {
       group = 0;
       column += kPanel;
     }
-    team_.meet();
   }
 
   template <int kRows, int kVectors, bool kAdd, class Walk>

@@ -2,6 +2,7 @@
 // registers.
 #pragma once
 
+#include "kernels/cpu/crew.h"
 #include "kernels/cpu/int8/kernels.h"
 #include "kernels/cpu/simd.h"
 
@@ -25,11 +26,12 @@ constexpr int kTileRows = 2, kTileVectors = 4;
 #endif
 constexpr int kPanel = kTileVectors * kLanes;
 
-// Fewer multiply-adds than this are done sooner than another thread wakes.
-constexpr int64_t kInt8Grain = 1 << 21;
+// Fewer multiply-adds than these are done sooner than another thread wakes, or than one that is
+// spinning joins in.
+constexpr int64_t kInt8Grain = 1 << 21, kReadyGrain = 1 << 18;
 
 inline int team_size(int threads, int64_t multiply_adds) {
-  return multiply_adds < kInt8Grain ? 1 : threads;
+  return multiply_adds < (Crew::is_ready() ? kReadyGrain : kInt8Grain) ? 1 : threads;
 }
 
 inline int64_t in_strips(int64_t n) { return ceil_div(n, kStrip) * kStrip; }
