@@ -15,10 +15,10 @@ from torch import Tensor
 from glat_fast import _C
 from glat_fast.archs import ctc
 from glat_fast.archs.autoregressive.greedy import Lattice
-from glat_fast.archs.config import GLATConfig
 from glat_fast.glat import GLAT
 from glat_fast.model.packing import PAD, Source, send
 from glat_fast.ops.nn import CPU_HAS_BF16
+from glat_fast.ops.nn.int8.layout import PackedScreen
 from glat_fast.store.pairing import piece_ids
 
 TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled model, on news
@@ -27,7 +27,7 @@ TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled 
 FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
 FREE_TOKEN_COST = 0.125
 STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is
-UNCACHED_WEIGHTS = 16e6  # fewer are read faster, from a CPU's caches
+UNCACHED_BYTES = 48e6  # of weights: fewer are read faster, from a CPU's caches
 NODE_MULTIPLY_ADDS = 2e6  # take as long as it does to draft a token
 LARGEST_ON_A_GPU = 7  # where a tree grows one node after another
 # The weight of the latest batch in the drafts' record, and of the usual in an undrafted batch.
@@ -92,9 +92,9 @@ class DraftSizes:
     """
 
     def __init__(self, teacher: GLAT, drafter: Drafter, fixed: int | None) -> None:
-        student, work = drafter.student.config, _decoder_work(teacher.config)
+        student, work = drafter.student.config, _decoder_work(teacher)
         self._fixed, self._success, self._longest = fixed, 1.0, 2 * student.max_source
-        own = student.upsampling * _decoder_work(student)
+        own = student.upsampling * _decoder_work(drafter.student)
         own += 0 if drafter.shares_encoder else student.multiply_adds(student.own_encoder)
         self._student = own / work
         self._node, self._sizes = NODE_MULTIPLY_ADDS / work, list(TOKENS_PER_PASS)
@@ -102,7 +102,8 @@ class DraftSizes:
             self._free, self._node = float(FREE_ON_A_GPU), 0
             self._sizes = [size for size in self._sizes if size <= LARGEST_ON_A_GPU]
         else:
-            self._free = _free_on_a_cpu(teacher) * min(1, work / UNCACHED_WEIGHTS)
+            read = work * (1 if teacher.quantised else teacher.embedding.itemsize)
+            self._free = _free_on_a_cpu(teacher) * min(1, read / UNCACHED_BYTES)
 
     def for_batch(self, sentences: int, tokens: int) -> Callable[[int], int] | None:
         """The size for each number of sentences left, or None if the student should not run."""
@@ -140,6 +141,8 @@ def _free_on_a_cpu(net: GLAT) -> int:
     return FREE_IN_FLOATS if native else 1
 
 
-def _decoder_work(config: GLATConfig) -> int:
+def _decoder_work(net: GLAT) -> int:
     """Multiply-adds for a position."""
-    return config.multiply_adds("decoder") + (config.shortlist or config.vocab_size) * config.width
+    config, screen = net.config, net.vocabulary.screen
+    depth = screen.up.inputs if isinstance(screen, PackedScreen) else config.width
+    return config.multiply_adds("decoder") + (config.shortlist or config.vocab_size) * depth
