@@ -2,11 +2,12 @@
 
 import pytest
 import torch
-from conftest import NATIVE
 from harness import assert_near
 
+from glat_fast import _C
 from glat_fast.ops.nn.attention.step import Keys, row_length, step_attention, store
 
+NATIVE = [f"native-{isa}" for isa in _C.supported_isas() if "vnni" not in isa]
 pytestmark = pytest.mark.parametrize("run", NATIVE, indirect=True)
 
 
