@@ -61,7 +61,7 @@ def test_a_training_batch_against_the_reference(op, dtype):
         truth, scale = outcome(getattr(ops, op), args | wide), 1
         if dtype == torch.float16 and op in DIFFERENTIABLE:  # as a GradScaler would
             largest = max(float(x.abs().max()) for x in truth[-len(wide) :])
-            scale = 2.0 ** min(13, math.floor(math.log2(4096 / largest)))
+            scale = 2.0 ** math.floor(math.log2(1024 / largest))
             truth = outcome(getattr(ops, op), args | wide, scale)
     for got, expected in zip(outcome(getattr(ops, op), args, scale), truth, strict=True):
         if got.is_floating_point():

@@ -17,7 +17,9 @@ REDUCTIONS = ["mean", "sum", "none"]
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     create = Products.__init__
-    monkeypatch.setattr(Products, "__init__", lambda self, *args: create(self, *args[:-1], 7))
+    monkeypatch.setattr(
+        Products, "__init__", lambda self, *args, **kw: create(self, *args[:-1], 7, **kw)
+    )
     monkeypatch.setattr(import_module("glat_fast.ops._common.softmax_loss.triton"), "BLOCK", 256)
 
 

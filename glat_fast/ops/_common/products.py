@@ -1,10 +1,13 @@
 """The matrix products around a chunk of logits, which both backends leave to torch."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from glat_fast import _C
 from glat_fast.ops._common import memory
+
+ALIGNMENT = 64  # of a row of logits, in elements
 
 
 class Products:
@@ -18,13 +21,19 @@ class Products:
         rows: int,
         limit: int,
         overlap: bool = False,
+        padded: bool = False,
     ) -> None:
         """`parts` of equal height, about `limit` at most, cover `rows` rows.
 
-        With `overlap`, each starts on the last row of the one before it.
+        With `overlap`, each starts on the last row of the one before it. If `padded`, the
+        products have words of zeros after the vocabulary: cuBLAS is far slower at an odd size.
         """
+        self.vocab, self.padded = len(weight), padded
         self.weight = weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
+        if padded and (more := -self.vocab % ALIGNMENT):
+            self.weight = F.pad(self.weight, (0, 0, 0, more))
+            self.bias = None if self.bias is None else F.pad(self.bias, (0, more))
         step = -(-rows // -(-rows // limit))
         self.parts = [slice(max(top - overlap, 0), top + step) for top in range(0, rows, step)]
         self.height = step + overlap
@@ -32,16 +41,21 @@ class Products:
 
     def new_buffer(self) -> Tensor:
         # Rows that start on a cache line, whatever the vocabulary; oneDNN wants a dense matrix.
-        weight, vocab = self.weight, len(self.weight)
+        weight, words = self.weight, len(self.weight)
         dense = weight.is_cpu and weight.dtype != torch.float32
-        stride = vocab if dense else -(-vocab // 64) * 64
-        return memory.empty(weight, (self.height, stride), weight.dtype)[:, :vocab]
+        stride = words if dense else words + -words % ALIGNMENT
+        buffer = memory.empty(weight, (self.height, stride), weight.dtype)
+        if words > self.vocab:  # a gradient's padding goes into a product
+            buffer[:, self.vocab :] = 0
+        return buffer[:, : self.vocab]
 
     def logits(self, x: Tensor) -> Tensor:
         out = self.buffer[: len(x)]
         if self.bias is None:
-            return torch.mm(x, self.weight.T, out=out)
-        return torch.addmm(self.bias, x, self.weight.T, out=out)
+            torch.mm(x, self.weight.T, out=self._with_padding(out))
+        else:
+            torch.addmm(self.bias, x, self.weight.T, out=self._with_padding(out))
+        return out
 
     def backward(
         self, grad: Tensor, x: Tensor, grad_x: Tensor, grad_weight: Tensor, grad_bias: Tensor
@@ -51,11 +65,18 @@ class Products:
         `grad_weight` may be that of the weight's last rows alone.
         """
         if grad_x.numel():
-            _add_product(grad_x, grad, self.weight)
+            _add_product(grad_x, self._with_padding(grad), self.weight)
         if grad_weight.numel():
-            _add_product(grad_weight, grad.T[-len(grad_weight) :], x)
+            by_word, count = grad.T[-len(grad_weight) :], len(grad_weight)
+            aligned = count - count % ALIGNMENT if self.padded else count
+            for start, end in ((0, aligned), (aligned, count)):
+                if start < end:
+                    _add_product(grad_weight[start:end], by_word[start:end], x)
         if grad_bias.numel():
             grad_bias += grad.sum(0, dtype=torch.float32)
+
+    def _with_padding(self, rows: Tensor) -> Tensor:
+        return rows.as_strided((len(rows), len(self.weight)), rows.stride())
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:

@@ -78,7 +78,8 @@ def row_topk(
     count, vocab = len(hidden), len(weight)
     if count == 0:
         return
-    products = Products(weight, None, hidden.dtype, count, max(256, CHUNK_ELEMENTS // vocab))
+    limit = max(256, CHUNK_ELEMENTS // vocab)
+    products = Products(weight, None, hidden.dtype, count, limit, padded=True)
     for part in products.parts:
         logits = products.logits(hidden[part])
         _topk_kernel[(len(logits),)](

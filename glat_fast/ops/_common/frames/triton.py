@@ -157,7 +157,7 @@ def _chunks(
     """Leaving dead rows out would need their number, and so a wait. They become zeros."""
     limit = max(LEAST_ROWS, CHUNK_ELEMENTS // len(weight))
     x = torch.where(live[:, None], x.detach(), 0).to(dtype)
-    return x, Products(weight, bias, dtype, len(x), limit, pairs)
+    return x, Products(weight, bias, dtype, len(x), limit, pairs, padded=True)
 
 
 def read_frames(

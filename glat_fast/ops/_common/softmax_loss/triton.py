@@ -101,7 +101,8 @@ def chunked_loss(
         return
     # Leaving dead rows out would need their number, and so a wait for the GPU. They become zeros.
     hidden = torch.where(live[:, None], hidden.detach(), 0).to(dtype)
-    products = Products(weight, bias, dtype, count, max(256, CHUNK_ELEMENTS // vocab))
+    limit = max(256, CHUNK_ELEMENTS // vocab)
+    products = Products(weight, bias, dtype, count, limit, padded=True)
     held = None if weights is None else loss.new_empty((products.height, slots))
     for first in range(0, count, products.height):
         x = hidden[first : first + products.height]
