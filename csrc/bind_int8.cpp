@@ -18,7 +18,15 @@ Packed packed(py::handle weight) {
   const Tensor strips(fields[2], "strips",
                       {columns / kStrip, whole_strips(inputs) / 4, 4 * kStrip});
   const float* terms = Tensor(fields[3], "terms", {3, columns}).floats();
-  return {outputs, inputs, strips.signed_bytes(), terms, terms + columns, terms + 2 * columns};
+  const Tensor by_input(fields[4], "by_input",
+                        {whole_strips(inputs), (outputs + kLine - 1) / kLine * kLine});
+  return {outputs,
+          inputs,
+          strips.signed_bytes(),
+          terms,
+          terms + columns,
+          terms + 2 * columns,
+          by_input.signed_bytes()};
 }
 
 WordRows word_rows(py::handle rows, py::handle grids, py::handle bias, int64_t count,
@@ -119,6 +127,7 @@ void int8_pack_words(py::handle weight, py::handle words, py::handle grids) {
 
 void bind_int8(py::module_& module) {
   module.attr("STRIP") = kStrip;
+  module.attr("LINE") = kLine;
   module.attr("GROUP_WORDS") = kGroupWords;
   module.def("activation_bits", [] { return int8_kernels().activation_bits; });
   module.def("int8_layer", int8_layer);

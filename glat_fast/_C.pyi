@@ -6,6 +6,7 @@ from torch import Tensor
 _Result = TypeVar("_Result")
 
 GROUP_WORDS: int
+LINE: int
 STRIP: int
 SUM_BLOCK: int
 

@@ -25,8 +25,8 @@ class Packs:
         self._given, self.made = iter(given), list[Any]()
         self.shared = _Buffer()
 
-    def linear(self, weight: Tensor, bias: Tensor | None) -> Packed:
-        return Packed(*self._next(lambda: pack(weight, bias)))
+    def linear(self, weight: Tensor, bias: Tensor | None, rectified: bool = False) -> Packed:
+        return Packed(*self._next(lambda: pack(weight, bias, rectified)))
 
     def words(self, exact: Vocabulary, embedding: Tensor, gain: Tensor | None) -> Words:
         def make() -> Words:
@@ -120,7 +120,8 @@ class _Branch(nn.Module):
     ) -> None:
         super().__init__()
         self.first = None if first is None else packs.linear(first.weight, first.bias)
-        self.last = packs.linear(last.weight, norm.bias)
+        rectified = first is not None and norm.form.activation == "relu" and not norm.form.gated
+        self.last = packs.linear(last.weight, norm.bias, rectified)
         self.norm = torch.stack([norm.gain, norm.shift])
         self.norm_after = norm.form.norm_after
         self.form: dict[str, Any] = {"centred": norm.centred, "epsilon": norm.form.epsilon}

@@ -74,7 +74,8 @@ def test_skipping_a_relus_zeros_changes_no_bit(int8, rows, width, inner, thresho
     """About 4%, 1% and none of the inner values are positive. A lone projection skips nothing."""
     x, stream = torch.randn(rows, width), torch.randn(rows, width)
     first = pack(torch.randn(inner, width) / width**0.5, torch.full((inner,), -threshold))
-    last = pack(torch.randn(width, inner), torch.randn(width))
+    last = pack(torch.randn(width, inner), torch.randn(width), rectified=True)
+    x[100:101] *= 50  # half of this row fires
     total = stream + linear(linear(x, first).relu(), last)
     _int8.branch_norm_(x, first, last, stream, torch.ones(2, width))
     assert torch.equal(stream, total)
@@ -212,3 +213,14 @@ def test_a_few_large_channels_are_shared_with_the_words(int8):
         log_probs, topk = _int8.topk(hidden, words, 4)
         errors.append((log_probs - truth.gather(1, topk)).abs().mean())
     assert errors[1] < min(0.05, errors[0] / 4)
+
+
+@pytest.mark.parametrize("width", [260, 400])
+def test_skipping_with_many_outputs_and_a_row_that_fires_throughout(int8, width):
+    x, stream = -torch.ones(30, 48), torch.randn(30, width)
+    x[:, ::29], x[7] = torch.rand(30, 2), 1 + torch.rand(48)
+    x[7, 0] = 0
+    first, last = pack(torch.eye(48)), pack(torch.randn(width, 48), rectified=True)
+    total = stream + linear(linear(x, first).relu(), last)
+    _int8.branch_norm_(x, first, last, stream, torch.ones(2, width), torch.empty_like(stream))
+    assert torch.equal(stream, total)

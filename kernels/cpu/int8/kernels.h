@@ -13,6 +13,8 @@ namespace glat {
 
 // Columns are packed in strips of this many, and a row's bytes are padded to a multiple of it.
 constexpr int64_t kStrip = 16;
+// A weight that is kept by input has rows of a multiple of this.
+constexpr int64_t kLine = 64;
 // A screen keeps the two best words of each group of this many.
 constexpr int64_t kGroupWords = 32;
 // The longest row whose sums cannot overflow 32 bits.
@@ -21,10 +23,11 @@ constexpr int64_t kMaxDepth = 65536;
 // A weight [outputs, inputs]. Its padding is zero.
 struct Packed {
   int64_t outputs, inputs;
-  const int8_t* strips;  // [outputs / kStrip, inputs / 4, kStrip, 4]
-  const float* scales;   // [outputs]
-  const float* sums;     // [outputs]: of the weights that an output's bytes stand for
-  const float* bias;     // [outputs]
+  const int8_t* strips;    // [outputs / kStrip, inputs / 4, kStrip, 4]
+  const float* scales;     // [outputs]
+  const float* sums;       // [outputs]: of the weights that an output's bytes stand for
+  const float* bias;       // [outputs]
+  const int8_t* by_input;  // [inputs, outputs], optional: the same bytes, for after a ReLU
 };
 
 // A weight whose rows can be read one by one.

@@ -11,7 +11,7 @@ namespace glat::GLAT_ISA {
 namespace {
 
 constexpr int64_t kBlockRows = 72;
-constexpr float kSparseShare = 0.7f;  // of the groups: with fewer to walk, skipping the rest pays
+constexpr float kSparseShare = 0.09f;  // of the inputs: if fewer fire, skipping the rest pays
 
 // Floats whose rows are `stride` apart.
 struct Matrix {
@@ -21,43 +21,41 @@ struct Matrix {
 };
 
 // What becomes of a product on its way from the registers.
-enum class Ending { kStore, kRelu, kAdd, kAddSparse };
+enum class Ending { kStore, kRelu, kAdd };
 
 class Block {
  public:
   // Rows that lie a power of two apart would compete for the same cache sets.
   static int64_t stride(int64_t columns) { return in_strips(columns) + kStrip; }
   static int64_t widest(const Int8Layer& a) { return max(a.first.inputs, a.last.inputs); }
-  static int64_t mark_words(const Int8Layer& a) { return ceil_div(a.last.inputs, kMarkedBytes); }
   static int64_t floats(const Int8Layer& a, int64_t rows) {
     return 2 * in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4) +
-           in_strips(2 * rows * mark_words(a)) + rows * stride(a.first.outputs);
+           rows * stride(a.first.outputs);
   }
 
   Block(const Int8Layer& a, ThreadTeam team, int64_t first, int64_t rows, float* scratch)
       : a_(a), team_(team), first_(first), rows_(rows), lows_(scratch) {
     steps_ = lows_ + in_strips(rows);
     bytes_ = reinterpret_cast<uint8_t*>(steps_ + in_strips(rows));
-    float* marks = steps_ + in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4);
-    marks_ = reinterpret_cast<uint64_t*>(marks);
-    inner_ = marks + in_strips(2 * rows * mark_words(a));
+    inner_ = steps_ + in_strips(rows) + in_strips(rows * in_strips(widest(a)) / 4);
   }
 
   void run() const {
     const int64_t inputs = (a_.first.strips ? a_.first : a_.last).inputs, outputs = a_.last.outputs;
     const bool rectified = a_.first.strips && a_.activation == Activation::kRelu && !a_.gated;
+    const bool skipping = rectified && a_.stream && a_.last.by_input;
     quantise({const_cast<float*>(a_.x) + first_ * inputs, inputs}, inputs, false);
     if (a_.first.strips) {
       const Matrix inner{inner_, stride(a_.first.outputs)};
       multiply(a_.first, rectified ? Ending::kRelu : Ending::kStore, inner);
       team_.meet();
       if (!rectified) activate(inner);
-      quantise(inner, a_.last.inputs, rectified);
+      quantise(inner, a_.last.inputs, skipping);
     }
     const Matrix out{a_.out + first_ * outputs, outputs};
     if (!a_.stream) return multiply(a_.last, Ending::kStore, out);
     const Matrix stream{a_.stream + first_ * outputs, outputs};
-    multiply(a_.last, rectified && mostly_zeros() ? Ending::kAddSparse : Ending::kAdd, stream);
+    skipping&& mostly_zeros() ? add_firing(stream) : multiply(a_.last, Ending::kAdd, stream);
     team_.meet();
     normalise(stream, out);
   }
@@ -79,26 +77,58 @@ class Block {
   }
 
   // Each row on a grid of its own, so that a sentence never depends on its neighbours.
-  void quantise(Matrix from, int64_t width, bool marking) const {
+  void quantise(Matrix from, int64_t width, bool counting) const {
     for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
       uint8_t* to = bytes_ + r * in_strips(width);
       const Grid grid = to_grid<kActivationBits>(from[r], width, from[r + 1], to);
       lows_[r] = grid.low;
       steps_[r] = grid.step;
-      if (marking) mark_groups(to, padded(width), marks_ + r * mark_words(a_));
+      if (counting) firing(r).count_in(to, padded(width));
     }
     team_.meet();
   }
 
-  // Of the tile that starts at `row`.
-  MarkedGroups marked(int64_t row) const {
-    return {marks_ + row * mark_words(a_), min<int64_t>(kTileRows, rows_ - row), mark_words(a_)};
+  // In the place of the row's floats, which have been rounded.
+  Firing firing(int64_t row) const {
+    return {inner_ + row * stride(a_.first.outputs), in_strips(a_.last.inputs)};
   }
 
   bool mostly_zeros() const {
     int64_t count = 0;
-    for (int64_t row = 0; row < rows_; row += kTileRows) count += marked(row).count();
-    return 4 * count < kSparseShare * ceil_div(rows_, kTileRows) * a_.last.inputs;
+    for (int64_t row = 0; row < rows_; ++row) count += firing(row).count();
+    return count < kSparseShare * rows_ * a_.last.inputs;
+  }
+
+  static Floats product(Floats total, float low, float step, const Packed& w, int64_t output) {
+    const Floats offset = fma(splat(low), load(w.sums + output), load(w.bias + output));
+    return fma(total * load(w.scales + output), splat(step), offset);
+  }
+
+  __attribute__((noinline, flatten)) void add_firing(Matrix out) const {
+    constexpr int64_t kColumns = kSparseVectors * kVectorBytes;
+    const Packed w = a_.last;
+    for (int64_t r = team_.begin(rows_); r < team_.end(rows_); ++r) {
+      firing(r).list(bytes_ + r * in_strips(w.inputs), padded(w.inputs));
+    }
+    team_.meet();
+    const int64_t items = ceil_div(w.outputs, kColumns) * rows_,
+                  stride = ceil_div(w.outputs, kLine) * kLine;
+    for (int64_t item = team_.begin(items); item < team_.end(items); ++item) {
+      const int64_t row = item % rows_, first = item / rows_ * kColumns,
+                    columns = min(kColumns, w.outputs - first);
+      float* to = out[row] + first;
+      for (int64_t i = 0; i < columns; i += 16) __builtin_prefetch(to + i);
+      int32_t sums[kColumns];
+      with_constant<kSparseVectors, 1>(ceil_div(columns, kVectorBytes), [&](auto vectors) {
+        sum_firing<vectors.value>(firing(row), firing(min(row + 1, rows_ - 1)), w.by_input + first,
+                                  stride, sums);
+      });
+      const float low = lows_[row], step = steps_[row];
+      each_vector(columns, [&](int64_t i, int n) {
+        const Floats total = __builtin_convertvector(load<Ints>(sums + i), Floats);
+        store(to + i, load(to + i, n) + product(total, low, step, w, first + i), n);
+      });
+    }
   }
 
   // A panel stays in the cache for all the rows, while the next one is fetched.
@@ -106,23 +136,19 @@ class Block {
     const int64_t depth = in_strips(w.inputs), groups = ceil_div(rows_, kTileRows);
     const int64_t tiles = ceil_div(w.outputs, kPanel) * groups;
     const int64_t share = min<int64_t>(64, ceil_div(4 * kPanel, groups));
-    const int64_t step = ending == Ending::kAddSparse ? min<int64_t>(64, 3 * share) : share;
     const int64_t begin = team_.begin(tiles);
     int64_t column = begin / groups * kPanel, group = begin % groups;
     for (int64_t left = team_.end(tiles) - begin; left > 0; --left) {
       const int64_t row = group * kTileRows;
       const uintptr_t next = reinterpret_cast<uintptr_t>(w.strips) + (column + kPanel) * depth;
-      const Ahead ahead{next + group * share * depth / 4, step};
+      const Ahead ahead{next + group * share * depth / 4, share};
       with_vectors(w.outputs - column, [&](auto vectors) {
         with_constant<kTileRows, 1>(rows_ - row, [&](auto rows) {
           constexpr int kRows = rows.value, kVectors = decltype(vectors)::value;
-          const Whole<kWeightBytes> all;
-          if (ending == Ending::kAddSparse) {
-            multiply_tile<kRows, kVectors, true>(w, ending, out, row, column, marked(row), ahead);
-          } else if (ending == Ending::kAdd) {
-            multiply_tile<kRows, kVectors, true>(w, ending, out, row, column, all, ahead);
+          if (ending == Ending::kAdd) {
+            multiply_tile<kRows, kVectors, true>(w, ending, out, row, column, ahead);
           } else {
-            multiply_tile<kRows, kVectors, false>(w, ending, out, row, column, all, ahead);
+            multiply_tile<kRows, kVectors, false>(w, ending, out, row, column, ahead);
           }
         });
       });
@@ -132,15 +158,14 @@ class Block {
     }
   }
 
-  template <int kRows, int kVectors, bool kAdd, class Walk>
-  __attribute__((noinline, flatten)) void multiply_tile(const Packed& w, Ending ending, Matrix out,
-                                                        int64_t row, int64_t column, Walk walk,
+  template <int kRows, int kVectors, bool kAdd>
+  __attribute__((noinline, flatten)) void multiply_tile(const Packed w, Ending ending, Matrix out,
+                                                        int64_t row, int64_t column,
                                                         Ahead ahead) const {
     const int64_t depth = in_strips(w.inputs), columns = w.outputs - column;
     const uint8_t* rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = bytes_ + (row + r) * depth;
     const float *lows = lows_ + row, *steps = steps_ + row;
-    const float *scales = w.scales + column, *sums = w.sums + column, *bias = w.bias + column;
     // The last panel may end inside a vector, and then goes through a buffer.
     float buffer[kRows * kPanel];
     const bool whole = columns >= kVectors * kLanes;
@@ -155,11 +180,10 @@ class Block {
     }
     const auto finish = [&](int r, int v, Floats total) {
       const int i = v * kLanes;
-      const Floats offset = fma(splat(lows[r]), load(sums + i), load(bias + i));
-      const Floats y = fma(total * load(scales + i), splat(steps[r]), offset);
+      const Floats y = product(total, lows[r], steps[r], w, column + i);
       store(to[r] + i, kAdd ? load(to[r] + i) + y : max(floor, y));
     };
-    tile<kRows, kVectors>(rows, w.strips + column * depth, depth, walk, ahead, finish);
+    tile<kRows, kVectors, kWeightBytes>(rows, w.strips + column * depth, depth, ahead, finish);
     for (int r = 0; !whole && r < kRows; ++r) {
       __builtin_memcpy(out[row + r] + column, to[r], 4 * columns);
     }
@@ -183,7 +207,6 @@ class Block {
   const int64_t first_, rows_;
   float *lows_, *steps_, *inner_;
   uint8_t* bytes_;
-  uint64_t* marks_;
 };
 
 }  // namespace

@@ -110,9 +110,9 @@ class ScreenedBlock {
     const uint8_t* rows[kRows];
     Floats totals[kRows][kTileVectors];
     for (int r = 0; r < kRows; ++r) rows[r] = reinterpret_cast<uint8_t*>(projected(f + r));
-    tile<kRows, kTileVectors>(rows, up.strips + column * up.inputs, up.inputs,
-                              Whole<kWeightBytes>{}, ahead,
-                              [&](int r, int v, Floats total) { totals[r][v] = total; });
+    tile<kRows, kTileVectors, kWeightBytes>(
+        rows, up.strips + column * up.inputs, up.inputs, ahead,
+        [&](int r, int v, Floats total) { totals[r][v] = total; });
     const float *scales = up.scales + column, *sums = up.sums + column, *bias = up.bias + column;
     const int32_t place = column / kStrip % kGroupWords;
     constexpr int kParts = kStrip / kLanes;

@@ -79,25 +79,14 @@ struct Ahead {
   int64_t step;
 };
 
-// A walk for `tile` over the whole depth, kStep bytes a turn: 4, or 8 if the columns allow dot8.
-template <int kStep>
-struct Whole {
-  static constexpr int kBytes = kStep;
-  template <class Body>
-  void operator()(int64_t depth, Body body) const {
-    int64_t k = 0;
-    do body(k);
-    while ((k += kBytes) < depth);
-  }
-};
-
 // Calls finish(r, v, sums) for each row r and each vector v of the panel's columns.
-template <int kRows, int kVectors, class Walk, class Finish>
-inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth, Walk walk,
-                 Ahead ahead, Finish finish) {
-  constexpr int kBytes = Walk::kBytes;
+// It takes kBytes of the depth a turn: 4, or 8 if the columns allow dot8.
+template <int kRows, int kVectors, int kBytes, class Finish>
+inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth, Ahead ahead,
+                 Finish finish) {
   Ints sums[kRows][kVectors] = {};
-  walk(depth, [&](int64_t k) {
+  int64_t k = 0;
+  do {
     Ints columns[kBytes / 4][kVectors];
 #pragma GCC unroll 2
     for (int i = 0; i < kBytes / 4; ++i) {
@@ -121,7 +110,7 @@ inline void tile(const uint8_t* const* rows, const int8_t* panel, int64_t depth,
         }
       }
     }
-  });
+  } while ((k += kBytes) < depth);
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 6

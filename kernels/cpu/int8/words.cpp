@@ -152,7 +152,7 @@ class Search {
       const Floats score = fma(sums, splat(steps[r]), load(totals + v * kLanes) * lows[r]);
       scores[v][r] = fma(score, load(scales + v * kLanes), splat(bias[r]));
     };
-    tile<kTileRows, kVectors>(rows, strips_ + column * depth_, depth_, Whole<4>{}, ahead, finish);
+    tile<kTileRows, kVectors, 4>(rows, strips_ + column * depth_, depth_, ahead, finish);
   }
 
   const Int8Words& a_;

@@ -10,6 +10,7 @@ class Packed(NamedTuple):
     inputs: int
     strips: Tensor
     terms: Tensor  # [3, outputs], padded: each output's scale, the sum of its weights, its bias
+    by_input: Tensor | None = None  # [inputs, outputs], padded: the bytes of `strips` again
 
 
 class Words(NamedTuple):

@@ -4,15 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glat_fast._C import GROUP_WORDS, STRIP
+from glat_fast._C import GROUP_WORDS, LINE, STRIP
 from glat_fast.ops.nn.int8.backend import kernels
 from glat_fast.ops.nn.int8.layout import Packed, PackedScreen, Words
 from glat_fast.ops.nn.screen import Factors
 from glat_fast.ops.nn.screen.reference import CLOSED, group_count
 
 
-def pack(weight: Tensor, bias: Tensor | None = None) -> Packed:
-    """The arguments of F.linear."""
+def pack(weight: Tensor, bias: Tensor | None = None, rectified: bool = False) -> Packed:
+    """The arguments of F.linear. `rectified` inputs, from a ReLU, are mostly zero."""
     weight = weight.detach().float().contiguous()
     outputs, inputs = weight.shape
     shape = _padded(outputs) // STRIP, _padded(inputs) // 4, 4 * STRIP
@@ -20,7 +20,11 @@ def pack(weight: Tensor, bias: Tensor | None = None) -> Packed:
     kernels().int8_pack(weight, strips, terms[:2])
     if bias is not None:
         terms[2, :outputs] = bias.detach()
-    return Packed(outputs, inputs, strips, terms)
+    if not rectified:
+        return Packed(outputs, inputs, strips, terms)
+    by_input = strips.unflatten(2, (STRIP, 4)).permute(1, 3, 0, 2).flatten(0, 1).flatten(1)
+    by_input = F.pad(by_input, (0, -by_input.shape[1] % LINE)).contiguous()
+    return Packed(outputs, inputs, strips, terms, by_input)
 
 
 def pack_words(weight: Tensor, bias: Tensor | None = None, gain: Tensor | None = None) -> Words:
