@@ -65,7 +65,7 @@ def prune(
         if not resume:
             start.check_free(owner)
         rows, valid = _texts(Path(copies), flags.get("encoding", Run.encoding), **files)
-        if valid and resume:  # the run has kept its own
+        if resume and not files["valid_src"]:  # the run has kept its own
             valid = None
         elif valid and not any(valid[1]):
             log.info("valid chrF is against the model's own default translations")

@@ -4,6 +4,8 @@ The vocabulary is split among programs so that a small batch still fills the GPU
 kernel picks among their winners.
 """
 
+from functools import cache
+
 import torch
 import triton
 import triton.language as tl
@@ -15,8 +17,13 @@ PROGRAMS, MAX_SPLITS, PICK_ROWS = 528, 128, 8  # an H100 has 132 multiprocessors
 _LAST = tl.constexpr(2**31 - 1)
 
 
-def _tile(rows: int, dtype: torch.dtype, normalise: bool) -> dict[str, int]:
-    """Each fits the 99 KiB of shared memory on a consumer card."""
+@cache
+def _is_hopper(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
+
+
+def _tile(rows: int, dtype: torch.dtype, normalise: bool, hopper: bool) -> dict[str, int]:
+    """Each but Hopper's fits the 99 KiB of shared memory on a consumer card."""
     if dtype == torch.float32:
         return {
             "ROWS": 64,
@@ -28,7 +35,8 @@ def _tile(rows: int, dtype: torch.dtype, normalise: bool) -> dict[str, int]:
         }
     if rows <= 256 or normalise:  # on sm_100 the larger tile leaves no registers for the sums
         return {"ROWS": 64, "WORDS": 128, "DEPTH": 64, "num_warps": 4, "num_stages": 3}
-    return {"ROWS": 128, "WORDS": 128, "DEPTH": 64, "num_warps": 8, "num_stages": 3}
+    words = 256 if hopper and rows > 1024 else 128
+    return {"ROWS": 128, "WORDS": words, "DEPTH": 64, "num_warps": 8, "num_stages": 3}
 
 
 @triton.jit(do_not_specialize=["count", "vocab", "share"])
@@ -94,7 +102,7 @@ def row_max(
     (count, width), vocab = hidden.shape, len(weight)
     if count == 0:
         return
-    tile = _tile(count, hidden.dtype, normalise)
+    tile = _tile(count, hidden.dtype, normalise, _is_hopper(hidden.device))
     blocks, tiles = triton.cdiv(count, tile["ROWS"]), triton.cdiv(vocab, tile["WORDS"])
     share = triton.cdiv(tiles, min(triton.cdiv(PROGRAMS, blocks), MAX_SPLITS)) * tile["WORDS"]
     splits = triton.cdiv(vocab, share)
