@@ -26,7 +26,7 @@ from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.run import Run
 
 # Up to 3, the run is in two parts, `settings` and `inputs`, and 1 and 2 lack some of their fields.
-# Up to 4, a score is BLEU alone.
+# Up to 4, a score is BLEU alone, and the position has a `first_loss`.
 FORMAT_VERSION = 5
 VALID = f"{WORK}/valid.json"
 UNSTARTED = f"{WORK}/unstarted"  # until the first checkpoint: so far there is nothing to lose
@@ -79,7 +79,6 @@ class Position:
     stale: int = 0  # validations since the score last rose
     greedy_won: bool = False  # over the beam with the run's language model
     keeps_lm: bool = False  # the language model was made in this folder, so it is never dropped
-    first_loss: float = 0
     parts: list[int] = field(default_factory=list)  # the usable pairs of each --src
     changed_at: list[int] = field(default_factory=list)  # the steps at which a setting changed
 
@@ -88,6 +87,7 @@ class Position:
         bleu, best = fields.pop("best_bleu", None), fields.pop("best", [])
         scores = fields.pop("scores", None if bleu is None or bleu < 0 else [bleu])
         fields.setdefault("rescore", True)
+        fields.pop("first_loss", None)
         if bleu is not None and scores is None:
             fields["best_step"] = fields.get("step", 0)
         best = [(Scores(*x) if isinstance(x, list) else Scores(x), step) for x, step in best]

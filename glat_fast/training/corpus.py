@@ -16,27 +16,29 @@ Part = tuple[int, float]  # how many pairs a file has, and its weight
 
 
 class Corpus:
-    def __init__(self, folder: Path, config: GLATConfig) -> None:
+    def __init__(self, folder: Path, config: GLATConfig, parts: Sequence[Part] = ()) -> None:
         self._ids = np.asarray(np.memmap(folder / IDS, np.int32, "r"))
         self._ends = ends = np.asarray(np.memmap(folder / ENDS, np.int64, "r"))
         sources, targets = ends[1::2] - ends[:-1:2], ends[2::2] - ends[1::2]
         positions = config.positions(torch.from_numpy(sources)).numpy()
         self._costs = np.maximum(positions, targets).astype(np.int16)
+        self._parts = parts or [(len(self._costs), 1)]
 
     def sample(self, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """At most `most` sources and targets, evenly spread."""
-        for pair in range(0, len(self._costs), -(-len(self._costs) // most)):
+        """At most `most` sources and targets, evenly spread over an epoch."""
+        pairs = _drawn(self._parts, np.random.default_rng(0))
+        for pair in pairs[:: -(-len(pairs) // most)].tolist():
             yield self._side(pair, 0), self._side(pair, 1)
 
     def stream(
-        self, budget: int, seed: int, epoch: int, skip: int, parts: Sequence[Part] = ()
+        self, budget: int, seed: int, epoch: int, skip: int
     ) -> Iterator[tuple[int, int, np.ndarray]]:
         """Endless batches of pairs' numbers from the `skip`th of `epoch` on, each after the place
         to resume from.
         """
         for number in itertools.count(epoch):
             rng = np.random.default_rng([seed, number])
-            pairs = _drawn(parts or [(len(self._costs), 1)], rng)
+            pairs = _drawn(self._parts, rng)
             order = pairs[np.lexsort((rng.random(len(pairs)), self._costs[pairs]))]
             bounds = batch_bounds(self._costs[order], budget)
             turns = rng.permutation(len(bounds) - 1)

@@ -87,10 +87,9 @@ class Trainer:
         data: Corpus,
         loss: Loss,
         measure: Measure | None,
-        tuning: Callable[[GLAT], Tuning] | None = None,
         schedule: Callable[[int, int], float] | None = None,
     ) -> None:
-        """`tuning` and `schedule` give the rates and the glance ratio, in place of the run's."""
+        """`schedule` gives a step's glance ratio, in place of the run's."""
         self._schedule, self._stopping, self.interrupted = schedule, False, False
         self.state, self._owner, self._ranks = state, owner, ranks
         self._corpus, self._measure = data, measure
@@ -109,12 +108,12 @@ class Trainer:
         self._common = None
         if 0 < run.softmax_pieces < state.config.vocab_size:
             self._common = shortlist.commonest(self._corpus, run.softmax_pieces)
-        rates = tuning(model) if tuning else Tuning.of(model, run.thaw, run.relative_rates)
+        rates = Tuning.of(model, run.thaw, run.relative_rates)
         options = {name: getattr(run, name) for name in ("optimizer", "weight_decay", "clip_norm")}
         self.learner = Learner(model, ranks, dtype, rates, loss=loss, **options)
         if state.tensors:
             self.learner.restore(state.tensors)
-        # The last step's, with nothing revealed.
+        # Losses are compared under the last step's objective, with nothing revealed.
         self.learner.steady = self._objective(0, 1, 0.0 if model.architecture.glances else None, 0)
         self._sample = batched([*data.sample(SAMPLE_PAIRS)], state)
         self._best = BestModel(state, self.learner, measure, owner)
@@ -126,7 +125,8 @@ class Trainer:
         self._callbacks = callbacks
         try:
             with self._deferred_signals(), progress(shown=self._ranks.index == 0) as bar:
-                self._ranks.first(self._begin)
+                if self._ranks.first(self._begin):
+                    return True
                 task = bar.add_task("training", total=1)
                 return self._loop(lambda done: bar.update(task, completed=done))
         except Diverged as error:
@@ -138,10 +138,9 @@ class Trainer:
 
     def _loop(self, on_progress: Callable[[float], None]) -> bool:
         run, at, ranks, watch = self.state.run, self.state.position, self._ranks, self._watch
-        parts = [*zip(at.parts, run.weight, strict=False)] if run.weight else []
-        stream = self._corpus.stream(run.batch_tokens, run.seed, at.epoch, at.batch, parts)
+        stream = self._corpus.stream(run.batch_tokens, run.seed, at.epoch, at.batch)
         start, saved_at = time.monotonic() - at.seconds, at.seconds
-        ended, done = self._ended(), self._done()
+        ended, done = False, self._done()
         while not ended:
             with self._saved_if_out_of_memory():
                 event = self._step(stream, done)
@@ -150,7 +149,7 @@ class Trainer:
                 time.monotonic() - start, self._stopping, self.interrupted
             )
             self.interrupted |= bool(interrupted)
-            stopping = stopping or interrupted
+            self._stopping = stopping = bool(stopping or interrupted)
             on_progress(done := self._done())
 
             validating = done == 1 or self._validation_due(done)
@@ -159,9 +158,9 @@ class Trainer:
             saving = validating or stopping or at.seconds - saved_at > MAX_SECONDS_UNSAVED
             if saving or at.step % REPORT_STEPS == 0:
                 report = watch.report(self._lr)
-                if skipped := watch.judge(report, last=done == 1):
+                if skipped := watch.judge(last=done == 1):
                     log.warning("skipped %d non-finite steps (%d in all)", skipped, at.skipped)
-                record = partial(self._record, event, report, validating, bool(saving))
+                record = partial(self._record, event, report, validating, saving)
                 ended, stopped = ranks.first(record)
                 stopping = stopping or stopped
                 saved_at = at.seconds if saving else saved_at
@@ -276,8 +275,8 @@ class Trainer:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def _begin(self) -> None:
-        """From here on the folder is a model, and can be resumed."""
+    def _begin(self) -> bool:
+        """Makes the folder a model that can be resumed. Returns whether the run has ended."""
         at, out = self.state.position, self._owner.path
         if at.least_loss == math.inf:
             self._sample_loss()
@@ -288,6 +287,7 @@ class Trainer:
         if self._ended() or (at.scores and not at.step):
             self._save()
         self._metrics = Metrics(self._owner, at.step, bool(self.state.run.tensorboard))
+        return self._ended()
 
     def _record(
         self, event: Event, report: Report, validating: bool, saving: bool
@@ -310,7 +310,7 @@ class Trainer:
         log.info("%s%s", report, "" if ended else f"  {self._watch.left()} left")
         rise = f"the loss on a sample of the text grew from {at.least_loss:.3g} to {loss:.3g}"
         if sound := self._within(MARGIN_OF_A_CHECKPOINT, loss):
-            if at.scores is None and self._within(MARGIN_OF_A_MODEL, loss):  # the latest, then
+            if at.scores is None and self._within(MARGIN_OF_A_MODEL, loss):  # no valid text
                 self._best.write(weights, [at.step], None)
             elif at.scores is None:
                 log.warning("%s, so the folder keeps %s", rise, self._best)
@@ -320,7 +320,7 @@ class Trainer:
         if sound:
             self._save()
             self._best.prune()
-        elif saving and (ended or self._stopping or self.interrupted):
+        elif saving and (ended or self._stopping):
             raise Diverged(f"training diverged: {rise}")
         elif saving:
             log.warning("%s, so step %d is not saved", rise, at.step)

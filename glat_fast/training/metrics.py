@@ -17,7 +17,6 @@ from glat_fast.training.checkpoint import Checkpoint
 METRICS, EVENTS = "metrics.csv", "tensorboard"
 FIRST_PAUSE, LONGEST_PAUSE = 2, 30  # seconds between lines of progress; each doubles the last
 MAX_SKIPPED_IN_A_ROW = 25  # fp16 can need 10 to find its loss scale
-MAX_LOSS_GROWTH = 10  # at the end, over the first step's loss
 
 
 class Report(NamedTuple):
@@ -128,8 +127,6 @@ class Watch:
         state, at = self._state, self._state.position
         good, *sums = torch.stack(self._steps).sum(0).tolist()
         loss, *shares = (value / good if good else math.nan for value in sums)
-        if good and not at.first_loss:
-            at.first_loss = loss
         ended = state.run.glance_until < state.run.fraction_done(at.step, at.seconds)
         accuracy, revealed = (
             shares if state.config.architecture.glances and not ended else [None] * 2
@@ -146,7 +143,7 @@ class Watch:
         done = self._state.run.fraction_done(at.step, at.seconds)
         return timedelta(seconds=round((1 - done) * (at.seconds - seconds) / (done - before or 1)))
 
-    def judge(self, report: Report, last: bool) -> int:
+    def judge(self, last: bool) -> int:
         """Counts the skipped steps. Raises Diverged if going on, or ending well, would mislead."""
         at, good = self._state.position, torch.stack(self._steps)[:, 0].tolist()
         at.skipped += good.count(0)
@@ -156,8 +153,6 @@ class Watch:
             cause = f"{self._in_a_row} steps in a row were non-finite"
         elif 2 * at.skipped > at.step and (last or at.skipped >= MAX_SKIPPED_IN_A_ROW):
             cause = f"{at.skipped} of {at.step} steps were non-finite"
-        elif last and at.first_loss and report.loss > MAX_LOSS_GROWTH * max(at.first_loss, 10):
-            cause = f"the loss grew from {at.first_loss:.3g} to {report.loss:.3g}"
         else:
             return good.count(0)
         raise Diverged(f"training diverged: {cause}")

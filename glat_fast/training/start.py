@@ -30,7 +30,7 @@ from glat_fast.training.run import LANGUAGES, NETWORK, Valid, flag, texts, valid
 
 log = logging.getLogger(__name__)
 
-_OF_THE_LOSS = "loss", "label_smoothing", "softmax_pieces", "imitate_until"
+_OF_THE_LOSS = "loss", "label_smoothing", "softmax_pieces", "imitate_until", "weight"
 
 
 class Start(NamedTuple):

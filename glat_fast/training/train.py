@@ -11,13 +11,11 @@ from typing import Any, ParamSpec
 
 from glat_fast import hardware
 from glat_fast.errors import UserError
-from glat_fast.glat import GLAT
 from glat_fast.store.owner import CHECKPOINT, WORK, Owner
 from glat_fast.training import defaults, metrics, start
 from glat_fast.training.checkpoint import recorded_run
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.flags import checked
-from glat_fast.training.freezing import Tuning
 from glat_fast.training.learner import Loss, own_loss
 from glat_fast.training.loop import Callback, Trainer
 from glat_fast.training.ranks import Ranks, joined
@@ -158,7 +156,6 @@ def finish(
     callbacks: Iterable[Callback] = (),
     glance_ratio: Any = None,
     loss: Loss = own_loss,
-    tuning: Callable[[GLAT], Tuning] | None = None,
 ) -> Result:
     (state, valid), run, at = begun, begun.state.run, begun.state.position
     if not ((out := owner.path) / WORK).is_dir():
@@ -167,10 +164,9 @@ def finish(
     precision = hardware.resolve_precision(run.precision, ranks.device, fits_fp16=fits_fp16)
     trainer = Trainer(
         *(state, owner, ranks, hardware.PRECISIONS[precision]),
-        data=Corpus(out / WORK, state.config),
+        data=Corpus(out / WORK, state.config, [*zip(at.parts, run.weight or (), strict=False)]),
         loss=loss,
         measure=Measure(state, valid) if valid and ranks.index == 0 else None,
-        tuning=tuning,
         schedule=glance_ratio if callable(glance_ratio) else None,
     )
     where = ranks.device if ranks.count == 1 else f"{ranks.count} {ranks.device.type} ranks"

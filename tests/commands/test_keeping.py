@@ -78,6 +78,14 @@ def test_a_run_that_only_gets_worse_keeps_its_start(glat, data, model, tmp_path,
     assert contents(tmp_path / "out")["model.safetensors"] == contents(model)["model.safetensors"]
 
 
+def test_forgetting_a_file_of_little_weight_is_no_divergence(glat, data, model, tmp_path):
+    english, german = toy.pairs(20, 4)
+    own = toy.write(tmp_path / "own.tsv", map("\t".join, zip(english, german[::-1], strict=True)))
+    text = "--src", data.src, "--tgt", data.tgt, "--weight=0.001", "--src", own, "--weight=5"
+    run = "train", "--init", model, *text, *QUICK, "--steps=40", "--lr=0.01"
+    assert "the model of step 40" in glat(*run, "--out", tmp_path / "out").err.splitlines()[-1]
+
+
 def test_an_edited_list_of_words_costs_no_file(glat, both, data, tmp_path):
     out = shutil.copytree(both, tmp_path / "out")
     (out / "words.txt").write_bytes(b"eins\r\nzwei\r\nmeins\r\n")

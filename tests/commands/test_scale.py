@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
+from glat_fast import train
 from glat_fast.store import tokenised
 from glat_fast.training import corpus, loop, ranks
 from glat_fast.training.best_model import BestModel
@@ -45,6 +46,20 @@ def test_two_ranks_do_what_one_does_with_two_batches(glat, data, tmp_path):
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
     masks = [mask for rank in (0, 1) for mask in torch.load(tmp_path / f"masks-{rank}")[:6]]
     assert len({mask.numpy().tobytes() for mask in masks}) == 2 * 2 * 3  # then comes validation
+
+
+def test_the_first_rank_decides_whether_a_run_has_ended(glat, data, tmp_path, monkeypatch, scored):
+    """Only it sees that the valid text is new, which renews the patience."""
+    scored(9, 1, 0)
+    flags = "--steps=4", "--validate-every=1", "--patience=1", "--out", tmp_path
+    assert "stopped early" in glat(*data.train, *data.valid, *flags).err
+
+    def of_another_rank(self, work):
+        return False if getattr(work, "__name__", "") == "_begin" else work()
+
+    monkeypatch.setattr(ranks.Ranks, "first", of_another_rank)
+    monkeypatch.setattr(loop.Trainer, "_record", lambda *_: (True, False))
+    assert train(out=tmp_path, resume=True).steps == 3
 
 
 def test_under_torchrun_the_text_is_tokenised_on_every_core(monkeypatch):

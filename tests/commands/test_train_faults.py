@@ -93,7 +93,6 @@ def test_a_rate_that_is_far_too_high_fails(glat, data, tmp_path, flags):
     [
         ([1.0] * 40 + [None] * 25, "25 steps in a row"),
         ([1.0, None, None] * 4, "8 of 12 steps"),
-        ([5.0] + [1e4] * 5, "the loss grew from 5"),
     ],
 )
 def test_each_way_to_diverge(glat, data, tmp_path, monkeypatch, results, cause):

@@ -142,7 +142,7 @@ def test_a_weight_is_how_often_an_epoch_has_a_pair(glat, data, tmp_path):
     assert weights(tmp_path / "even") != weights(tmp_path / "out")
     run, epochs = Checkpoint.load(tmp_path / "out"), [Counter(), Counter()]
     parts = list(zip(run.position.parts, run.run.weight, strict=True))
-    for epoch, _, pairs in Corpus(tmp_path / "out/resume", run.config).stream(99, 1, 0, 0, parts):
+    for epoch, _, pairs in Corpus(tmp_path / "out/resume", run.config, parts).stream(99, 1, 0, 0):
         if epoch == 2:
             break
         epochs[epoch].update(pairs.tolist())
