@@ -5,6 +5,7 @@ replaced, and then they are renamed. A reader takes whichever file the config vo
 after a kill at any point the folder holds the old model or the new one.
 """
 
+import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ from glat_fast.store import folder, tensors
 from glat_fast.store.folder import CONFIG, EXTRA_FILES, TOKENIZER, WEIGHTS, WORDS, Described
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.safetensors"
 WORK = "resume"  # the folder beside it, for the tokenised text and the best checkpoints
@@ -86,18 +89,13 @@ class Owner:
         self._commit(files, old._replace(extra=extra, ranking=fusion.settings()))
 
     def mend(self, model: StoredModel) -> None:
-        """`save`, over damaged files. None is deleted, and weights that still open are renamed."""
+        """`save`, over files that are damaged, or that the user has changed."""
         files, described = folder.files_of(model)
-        old = self._described()
+        if (old := self._described()) is None:
+            self._set_aside(self.path / CONFIG)
         for name, data in files.items():
-            path = self.path / name
-            if path.is_file() and not (self._holds(name, data) or self._wrote(name, old)):
-                if name == WORDS and folder.read_words(path) == data.decode():
-                    continue
-                with suppress(UserError):
-                    if name == WORDS or (path.suffix == ".safetensors" and tensors.read(path)):
-                        path.rename(f"{path}.{folder.checksum(path):08x}")
-                path.unlink(missing_ok=True)
+            if not (self._holds(name, data) or self._wrote(name, old)):
+                self._set_aside(self.path / name)
         self._commit(files, described, mending=True)
 
     def export(self, model: StoredModel, tokenizer: Path | None) -> None:
@@ -111,6 +109,17 @@ class Owner:
             model = self._in_place_of(old, model)
         self.check_replaceable(*(x for x in _MODEL_FILES if not (old and x in old.files())))
         self.save(model)
+
+    def _set_aside(self, path: Path) -> None:
+        """Renames any such file. Only weights that no longer open are deleted."""
+        try:
+            if path.suffix == ".safetensors":
+                tensors.read(path)
+        except UserError:
+            path.unlink(missing_ok=True)
+        if path.is_file():
+            kept = path.rename(f"{path}.{folder.checksum(path):08x}")
+            log.warning("%s is kept as %s", path, kept.name)
 
     def _in_place_of(self, old: Described, model: StoredModel) -> StoredModel:
         """With the folder's tokenizer and language model, if it has none of its own."""
@@ -136,16 +145,16 @@ class Owner:
         raise UserError(f"{self.path} holds {cause}: choose another folder")
 
     def _commit(self, files: dict[str, bytes], new: Described, mending: bool = False) -> None:
-        old, path = self._described(), self.path / WORDS
-        if WORDS in files and path.is_file() and folder.read_words(path) == files[WORDS].decode():
-            files[WORDS] = path.read_bytes()  # as its editor saved it
+        old = self._described()
         changed = [name for name, data in files.items() if not self._holds(name, data)]
-        self.check_replaceable(*changed, *[CONFIG] * (old is None and not mending))
+        self.check_replaceable(*changed, *[CONFIG] * (old is None))
         sums = {name: self._entry(name, old) for name in new.files() if name not in files}
         for name, data in files.items():
-            users = name not in changed and old and name in old.files()
-            if not users or self._wrote(name, old):  # what the user has changed stays theirs
+            if name in changed:
                 sums[name] = [zlib.crc32(data)]
+            elif old is None or name not in old.files() or self._wrote(name, old):
+                sums[name] = [folder.checksum(self.path / name)]
+            # Else the user has changed it. With no checksum, it is never replaced.
         dropped = set() if old is None or mending else {*old.extra} - {*new.extra}
         try:
             for name in changed:
@@ -187,8 +196,11 @@ class Owner:
         return listed and folder.checksum(path) in self._entry(name, old)
 
     def _holds(self, name: str, data: bytes) -> bool:
-        path = self.path / name
-        return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+        if not (path := self.path / name).is_file():
+            return False
+        if name == WORDS:  # however its editor saved it
+            return folder.read_words(path) == data.decode()
+        return path.stat().st_size == len(data) and path.read_bytes() == data
 
 
 def save(path: Path, model: StoredModel) -> None:

@@ -108,6 +108,14 @@ def test_one_damaged_file_costs_no_other(glat, both, tmp_path, name):
     assert (folder.read(out).teacher is None) == (name == "teacher.safetensors")
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.model"])
+def test_a_file_that_the_user_changed_is_set_aside(glat, good, name):
+    (good / name).write_bytes(edited := (good / name).read_bytes() + b",")
+    assert f"is kept as {name}." in glat("train", "--out", good, "--resume").err
+    assert [path.read_bytes() for path in good.glob(f"{name}.*")] == [edited]
+    assert correct(good) >= 47
+
+
 def test_convert_resumes_only_as_it_began(glat, convert, data, models, both, tmp_path):
     glat(*convert, "--steps=2", "--no-teacher")
     run, before = (*convert, "--resume", "--steps=3"), contents(out := tmp_path / "out")
