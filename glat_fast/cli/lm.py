@@ -37,9 +37,9 @@ def lm(
     given = {k: x for k, x in (("order", order), ("max_ngrams", max_ngrams)) if x is not None}
     if given and arpa is not None:
         raise UserError("--order and --max-ngrams are for --text, not --arpa")
-    if (valid_src is None) != (valid_tgt is None):
-        raise UserError("give --valid-src and --valid-tgt together")
-    valid = Files(valid_src, valid_tgt).held_out(encoding) if valid_src and valid_tgt else None
+    if valid_tgt and not valid_src:
+        raise UserError("--valid-tgt needs --valid-src")
+    valid = Files(valid_src, valid_tgt, "--valid-tgt").held_out(encoding) if valid_src else None
 
     from glat_fast.hardware import cpu_threads
     from glat_fast.training.lm import add

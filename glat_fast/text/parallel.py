@@ -101,14 +101,17 @@ def rows(
 ) -> Iterator[tuple[str, ...]]:
     """A file and its translations, line by line. Any may end with extra blank lines.
 
-    Of a source that is named *.tsv, the first column is taken.
+    Any may hold pairs, if it is named *.tsv, or if `distill` wrote it from the source's pairs.
     """
-    lengths, blank, tsv = [array("i") for _ in paths], True, has_source and _is_tsv(paths[0])
+    lengths, blank = [array("i") for _ in paths], True
     with ExitStack() as stack:
-        files = [stack.enter_context(open_lines(path, encoding)) for path in paths]
+        files = [
+            one_side(path, stack.enter_context(open_lines(path, encoding)), has_source and not n)
+            for n, path in enumerate(paths)
+        ]
         for row in itertools.zip_longest(*files):
-            if tsv and row[0]:
-                row = cell_text(row[0].partition("\t")[0], False), *row[1:]
+            if has_source and row[0]:
+                row = tuple(line and line.removeprefix(f"{row[0]}\t") for line in row)
             for each, line in zip(lengths, row, strict=True):
                 if line is not None:
                     each.append(len(line.strip()))
@@ -119,9 +122,7 @@ def rows(
     counts = [*map(len, lengths)]
     if blank and not min(counts):
         raise UserError(f"{' and '.join(map(str, paths))} are empty")
-    if (
-        blank and has_source
-    ):  # a line may still be missing, and a blank one at the end make up for it
+    if blank and has_source:  # a blank line at the end may make up for a missing one
         counts = [next((n for n in range(len(x), 0, -1) if x[n - 1]), 0) for x in lengths]
         longest = max(counts[1:])
         blank = longest == counts[0] or not (longest and counts[0])
@@ -138,14 +139,19 @@ def rows(
             log.warning("between %s and %s, %s", paths[0], path, slip)
 
 
+def one_side(path: Path, lines: Iterable[str], is_source: bool = False) -> Iterable[str]:
+    """The file's `lines`; or of one named *.tsv, the first or the second column, if it has two."""
+    if not _is_tsv(path):
+        return lines
+    return (cell_text(line.split("\t")[:2][0 if is_source else -1], False) for line in lines)
+
+
 def output_for(references: Sequence[str], path: Path, encoding: str) -> list[str]:
     """A system's translations. Any of them may be blank."""
     with open_lines(path, encoding) as reader:
-        lines = list(reader)
-    shared, slip = (
-        min(len(lines), len(references)),
-        _slip(*([*map(len, x)] for x in (references, lines))),
-    )
+        lines = list(one_side(path, reader))
+    shared = min(len(lines), len(references))
+    slip = _slip([*map(len, references)], [*map(len, lines)])
     if any(map(str.strip, (*lines[shared:], *references[shared:]))):
         counts = f"{path} has {len(lines)} lines, but there are {len(references)} references"
         raise UserError(f"{counts}; {slip}" if slip else counts)

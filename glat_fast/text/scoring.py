@@ -28,9 +28,8 @@ def tokenizer_for(references: Iterable[str | None], name: str | None, language: 
     text = "".join(itertools.islice(filter(None, references), SAMPLED_LINES))
     letters, han, others = (len(regex.findall(pattern, text)) for pattern in _SCRIPTS)
     usual = "13a" if 3 * (han + others) <= letters else "zh" if han > 10 * others else "char"
-    if (
-        name := name or _TOKENIZERS.get(language_code(language or ""), usual)
-    ) not in BLEU.TOKENIZERS:
+    name = name or _TOKENIZERS.get(language_code(language or ""), usual)
+    if name not in BLEU.TOKENIZERS:
         raise UserError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, not {name!r}")
     return name
 
@@ -46,6 +45,20 @@ def bleu_metric(
         return BLEU(tokenize=tokenize, force=force, references=references)  # type: ignore[arg-type]
     except RuntimeError as error:  # which names the packages that this tokenizer needs
         raise UserError(" ".join(str(error).split())) from None
+
+
+def scorer(
+    references: Sequence[str], language: str | None
+) -> Callable[[Sequence[str]], tuple[float, float]]:
+    """BLEU and chrF, for many outputs on the same references."""
+    streams = [composed(references)]
+    bleu, chrf = bleu_metric(streams, force=True, language=language), CHRF(references=streams)
+
+    def score(output: Sequence[str]) -> tuple[float, float]:
+        lines = composed(output)
+        return bleu.corpus_score(lines, None).score, chrf.corpus_score(lines, None).score
+
+    return score
 
 
 def evaluate(

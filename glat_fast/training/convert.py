@@ -24,7 +24,7 @@ from glat_fast.training import defaults, lm, start, student
 from glat_fast.training.checkpoint import UNSTARTED, recorded_run
 from glat_fast.training.flags import checked
 from glat_fast.training.loop import Callback
-from glat_fast.training.run import CONVERT_FLAGS, Run, Valid
+from glat_fast.training.run import CONVERT_FLAGS, LANGUAGES, Run
 from glat_fast.training.screen import with_screen
 from glat_fast.training.threshold import least_coverage
 from glat_fast.training.train import Result, finish, in_charge_of
@@ -96,7 +96,7 @@ def convert(
         if not same:
             bitext.keep(Path(copies), out / WORK)
         if run.teacher and pairing.can_draft(config):
-            begun.state.partner = _calibrated(teacher.rounded(), begun.valid)
+            begun.state.partner = _as_kept(teacher, begun)
         return begun
 
     def add_the_rest() -> None:
@@ -142,12 +142,13 @@ def _checksum(teacher: StoredModel) -> int:
     return tensors.checksum(teacher.rounded().weights | {"prefix": prefix})
 
 
-def _calibrated(teacher: StoredModel, valid: Valid | None) -> StoredModel:
-    """With a threshold of coverage, if it has none."""
-    if valid is None or teacher.tokenizer is None or teacher.config.least_coverage is not None:
-        return teacher
-    least = least_coverage(teacher.weights["embedding"], teacher.tokenizer, *valid)
-    return replace(teacher, config=replace(teacher.config, least_coverage=least))
+def _as_kept(teacher: StoredModel, begun: start.Start) -> StoredModel:
+    """In int8, with the run's languages, and with a threshold of coverage if it had none."""
+    teacher, least = teacher.rounded(), teacher.config.least_coverage
+    if least is None and begun.valid and teacher.tokenizer:
+        least = least_coverage(teacher.weights["embedding"], teacher.tokenizer, *begun.valid)
+    languages = {name: getattr(begun.state.config, name) for name in LANGUAGES}
+    return replace(teacher, config=replace(teacher.config, least_coverage=least, **languages))
 
 
 def _label(job: Job, text: bitext.Bitext, device: str) -> None:

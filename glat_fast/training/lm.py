@@ -1,4 +1,4 @@
-"""Makes a CTC model's language model, and chooses how much its beam should heed it."""
+"""Makes a CTC model's language model, and chooses the weight that its beam gives it."""
 
 import itertools
 import logging
@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import regex
 import torch
-from sacrebleu.metrics import CHRF
 
 from glat_fast import ops
 from glat_fast.archs.search import USUAL_BEAM, Fusion, Search
@@ -24,9 +23,9 @@ from glat_fast.store import folder, ngrams
 from glat_fast.store.owner import Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.text.alphabet import Alphabet
+from glat_fast.text.parallel import Valid, one_side
 from glat_fast.text.reading import open_lines
-from glat_fast.text.scoring import bleu_metric
-from glat_fast.training.run import Valid
+from glat_fast.text.scoring import scorer
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +51,8 @@ def add(
     """To a folder, from `texts` with the `options` of `estimated`, or else from `arpa`."""
     where = resolve_device(device)
     folder.read_config(model)
-    for path, name in itertools.product(
-        [arpa] if arpa else texts, (folder.WORDS, folder.LANGUAGE_MODEL)
-    ):
-        if (model / name).exists() and path.samefile(model / name):
+    for path in [arpa] if arpa else texts:
+        if (model / folder.WORDS).exists() and path.samefile(model / folder.WORDS):
             raise UserError(f"{path} would be overwritten: copy it out of the model's folder")
     with Owner(model).locked() as owner:
         parts = folder.read(model, with_teacher=False)
@@ -127,19 +124,15 @@ def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.
     sources, references = (side[:: -(-len(side) // MAX_VALID_LINES)] for side in valid)
     searches = {beam: net.settled(Search(beam=beam)) for beam in (1, USUAL_BEAM)}
     decoded = {beam: _decoded(net, codec, sources, search) for beam, search in searches.items()}
-    wanted = [[references[index] for index in decoded[1][0]]]
-    metrics = (
-        bleu_metric(wanted, force=True, language=parts.config.target_language),
-        CHRF(references=wanted),
-    )
+    score = scorer([references[index] for index in decoded[1][0]], parts.config.target_language)
 
     @cache
-    def scores(fusion: Fusion, beam: int = USUAL_BEAM) -> tuple[float, ...]:
+    def scores(fusion: Fusion, beam: int = USUAL_BEAM) -> tuple[float, float]:
         texts, search = [], replace(searches[beam], fusion=fusion)
         for results in decoded[beam][1]:
             tokens, sizes, *_ = net.architecture.concluded(net, results, search)
             texts += codec.decode_padded(tokens.numpy(), sizes.numpy())
-        return tuple(metric.corpus_score(texts, None).score for metric in metrics)
+        return score(texts)
 
     best, names = start, [*STRIDES][: 4 if start.words else 2]
     for share in (1, 0.5):
@@ -187,4 +180,4 @@ def _decoded(
 def _lines(paths: list[Path], encoding: str) -> Iterator[str]:
     for path in paths:
         with open_lines(path, encoding) as reader:
-            yield from reader
+            yield from one_side(path, reader)

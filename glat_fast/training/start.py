@@ -19,14 +19,15 @@ from glat_fast.store.owner import WORK, Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tokenised import Rows, Text, set_aside
 from glat_fast.text.detecting import language_of
-from glat_fast.text.languages import language_code
+from glat_fast.text.languages import asked_for, asked_from, language_code
+from glat_fast.text.parallel import Valid
 from glat_fast.text.spelling import Spelling
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training import defaults, student
 from glat_fast.training.checkpoint import UNSTARTED, VALID, WEIGHT, Checkpoint, Position
 from glat_fast.training.flags import RECIPE, located
 from glat_fast.training.metrics import METRICS
-from glat_fast.training.run import LANGUAGES, NETWORK, Valid, flag, texts, valid_text
+from glat_fast.training.run import LANGUAGES, NETWORK, flag, texts, valid_text
 
 log = logging.getLogger(__name__)
 
@@ -123,11 +124,13 @@ def _from(model: StoredModel, flags: dict[str, Any]) -> Checkpoint:
 
 def _languages(state: Checkpoint, text: Text) -> dict[str, Any]:
     """Those of the flags; or else of the text, unless the first model names them more exactly."""
-    found = {}
-    for name, lines in zip(LANGUAGES, text.samples, strict=True):
-        given, own = getattr(state.run, name), getattr(state.config, name)
+    found, prefix = {}, state.run.prefix or ""
+    of_prefix = asked_from(prefix), asked_for(prefix)
+    for name, lines, asked in zip(LANGUAGES, text.samples, of_prefix, strict=True):
+        given, own = getattr(state.run, name), asked or getattr(state.config, name)
         if given is None and (seen := language_of(lines)) not in (None, language_code(own or "")):
-            log.info("the text seems to have %s %s", flag(name), own := seen)
+            log.info("the text seems to have %s %s", flag(name), seen)
+            own = seen
         found[name] = given or own
     return found
 

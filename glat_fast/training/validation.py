@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sacrebleu.metrics import CHRF
 
 from glat_fast.errors import UserError
 from glat_fast.hardware import PRECISIONS
@@ -17,11 +16,11 @@ from glat_fast.model.packing import padded
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tokenised import fault
 from glat_fast.text.options import AS_IT_IS
-from glat_fast.text.scoring import bleu_metric, composed
+from glat_fast.text.parallel import Valid
+from glat_fast.text.scoring import scorer
 from glat_fast.training.checkpoint import Checkpoint, Scores
 from glat_fast.training.corpus import batch_bounds
 from glat_fast.training.learner import Batch, Learner
-from glat_fast.training.run import Valid
 
 
 class Measure:
@@ -32,9 +31,7 @@ class Measure:
         self.batches = batched([pair for pair in rows if not fault(*pair, state.config)], state)
         if state.run.measure == "loss" and not self.batches:
             raise UserError("--measure loss needs a valid pair that the model can learn from")
-        references = [composed(valid[1])]
-        bleu = bleu_metric(references, force=True, language=state.config.target_language)
-        self._metrics = bleu, CHRF(references=references)
+        self._score = scorer(valid[1], state.config.target_language)
 
     def __call__(self, learner: Learner, model: StoredModel) -> Scores:
         """Without a language model. A compact one translates at the default precision."""
@@ -42,8 +39,7 @@ class Measure:
         precision = next(name for name, dtype in PRECISIONS.items() if dtype == like.dtype)
         translator = Translator.of(model, like.device, None if model.compact else precision)
         search = model.config.architecture.validation_search
-        output = composed(translator.run(self.valid[0], search, None, AS_IT_IS, warns=False))
-        bleu, chrf = (metric.corpus_score(output, None).score for metric in self._metrics)
+        bleu, chrf = self._score(translator.run(self.valid[0], search, None, AS_IT_IS, warns=False))
         with learner.holding(model.weights):
             loss = learner.score(self.batches)[0] if self.batches else math.inf
         return Scores(bleu, chrf, math.inf if math.isnan(loss) else loss)

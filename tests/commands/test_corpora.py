@@ -10,8 +10,9 @@ import toy
 from sentencepiece import SentencePieceTrainer
 
 from glat_fast import GLAT
-from glat_fast.store import tokenised
+from glat_fast.store import folder, tokenised
 from glat_fast.text.alignment import first_slip
+from glat_fast.text.parallel import Files
 from glat_fast.text.tokenizer import Tokenizer
 from glat_fast.training.checkpoint import Checkpoint
 
@@ -119,6 +120,27 @@ def test_convert_takes_the_first_column(glat, both, tmp_path):
     assert [x.read_text("utf-8").splitlines() for x in work.glob("teacher-*")] == [german]
     commas = "--src", toy.write(tmp_path / "a.tsv", ["one,eins"]), "--out", tmp_path / "no"
     assert "2 columns, and it has 1" in glat.refused("convert", "--from", both, *commas)
+
+
+def test_pairs_give_the_side_that_is_wanted(glat, model, tmp_path):
+    english, german = toy.pairs(30)
+    lines = [*map("\t".join, zip(english, german, strict=True))]
+    pairs, distilled = (toy.write(tmp_path / name, lines) for name in ("a.tsv", "distilled.de"))
+    for target in (pairs, distilled):
+        assert Files(pairs, target).read("utf-8") == (english, german)
+    plain = toy.write(tmp_path / "plain", german)
+    for output, reference in ((pairs, plain), (plain, pairs)):
+        assert "chrF   100" in glat("evaluate", "--hypotheses", output, "--ref", reference).out
+    out = shutil.copytree(model, tmp_path / "out")
+    glat("lm", "--model", out, "--text", pairs, "--valid-src", pairs)
+    words = {*(out / "words.txt").read_text("utf-8").split()}
+    assert words >= {*german[0].split()} and not words & {*toy.ENGLISH}
+
+
+def test_convert_gives_its_languages_to_the_teacher(glat, both, data, tmp_path):
+    flags = "--src", data.valid_src, "--steps=0", "--target-language=de-CH", "--out", tmp_path
+    glat("convert", "--from", both, *flags)
+    assert folder.read_config(tmp_path).teacher.target_language == "de-CH"
 
 
 def test_the_loss_breaks_a_tie_and_blank_references_are_refused(glat, data, tmp_path):
