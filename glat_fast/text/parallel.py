@@ -52,9 +52,9 @@ class Files(NamedTuple):
 
     def _columns(self, encoding: str) -> Iterator[Pair]:
         with open_lines(self.source, encoding, self._check) as lines:
-            if (first := next(cells := _cells(lines), None)) is None:
+            if (first := next(pairs := _pairs(lines), None)) is None:
                 raise UserError(f"{self.source} is empty")
-            yield from itertools.chain([first], cells)
+            yield from itertools.chain([first], pairs)
 
     def _check(self, line: str) -> None:
         if "\t" not in line and line.strip():
@@ -87,11 +87,9 @@ def sources_and_any_targets(path: Path, encoding: str) -> Iterator[tuple[str, ..
         told = [line.strip().count("\t") for line in first if line.strip()]
         if told and (_is_tsv(path) or {*told} == {1}):
             if max(told) != 1:
-                cause = (
-                    f"a source, a tab and its translation are 2 columns, and it has {max(told) + 1}"
-                )
+                cause = f"a source and its translation are 2 columns, and it has {max(told) + 1}"
                 raise reader.error(None, f"{cause}. Give sources alone in a file not named *.tsv")
-            yield from _cells(itertools.chain(first, lines))
+            yield from _pairs(itertools.chain(first, lines))
         else:
             yield from zip(itertools.chain(first, lines))
 
@@ -121,7 +119,7 @@ def rows(
                 yield row
     counts = [*map(len, lengths)]
     if blank and not min(counts):
-        raise UserError(f"{' and '.join(map(str, paths))} are empty")
+        raise UserError(f"{' and '.join(map(str, paths))} {'are' if paths[1:] else 'is'} empty")
     if blank and has_source:  # a blank line at the end may make up for a missing one
         counts = [next((n for n in range(len(x), 0, -1) if x[n - 1]), 0) for x in lengths]
         longest = max(counts[1:])
@@ -143,7 +141,7 @@ def one_side(path: Path, lines: Iterable[str], is_source: bool = False) -> Itera
     """The file's `lines`; or of one named *.tsv, the first or the second column, if it has two."""
     if not _is_tsv(path):
         return lines
-    return (cell_text(line.split("\t")[:2][0 if is_source else -1], False) for line in lines)
+    return (cells[0 if is_source else -1] for cells in _cells(lines))
 
 
 def output_for(references: Sequence[str], path: Path, encoding: str) -> list[str]:
@@ -181,9 +179,15 @@ def _is_tsv(path: Path) -> bool:
     return ".tsv" in map(str.lower, path.suffixes[-2:])
 
 
-def _cells(lines: Iterable[str]) -> Iterator[Pair]:
-    cells = ([*line.split("\t"), ""][:2] for line in lines if line.strip())
+def _pairs(lines: Iterable[str]) -> Iterator[Pair]:
+    for source, *target in _cells(filter(str.strip, lines)):
+        yield source, "".join(target)
+
+
+def _cells(lines: Iterable[str]) -> Iterator[list[str]]:
+    """The first two of each line, without a spreadsheet's quoting."""
+    cells = (line.split("\t")[:2] for line in lines)
     first = list(itertools.islice(cells, _TELLING_ROWS))
-    always = all(unquoted(cell) is not None for row in first for cell in row)
-    for source, target in itertools.chain(first, cells):
-        yield cell_text(source, always), cell_text(target, always)
+    always = all(unquoted(cell) is not None for row in first if any(row) for cell in row)
+    for row in itertools.chain(first, cells):
+        yield [cell_text(cell, always) for cell in row]

@@ -126,8 +126,9 @@ def test_pairs_give_the_side_that_is_wanted(glat, model, tmp_path):
     english, german = toy.pairs(30)
     lines = [*map("\t".join, zip(english, german, strict=True))]
     pairs, distilled = (toy.write(tmp_path / name, lines) for name in ("a.tsv", "distilled.de"))
-    for target in (pairs, distilled):
-        assert Files(pairs, target).read("utf-8") == (english, german)
+    quoted = toy.write(tmp_path / "b.tsv", ['"' + x.replace("\t", '"\t"') + '"' for x in lines])
+    for source, target in ((pairs, distilled), (quoted, pairs), (pairs, quoted)):
+        assert Files(source, target).read("utf-8") == (english, german)
     plain = toy.write(tmp_path / "plain", german)
     for output, reference in ((pairs, plain), (plain, pairs)):
         assert "chrF   100" in glat("evaluate", "--hypotheses", output, "--ref", reference).out
