@@ -85,7 +85,8 @@ class Owner:
     def save_fusion(self, fusion: Fusion) -> None:
         """The weights' files stay as they are."""
         old, files = folder.read_config(self.path), folder.fusion_files(fusion)
-        extra = [name for name in EXTRA_FILES if name in {*old.extra} - {WORDS} | {*files}]
+        names = ({*old.extra} - {WORDS}) | {*files}
+        extra = [name for name in EXTRA_FILES if name in names]
         self._commit(files, old._replace(extra=extra, ranking=fusion.settings()))
 
     def mend(self, model: StoredModel) -> None:
@@ -96,7 +97,7 @@ class Owner:
         for name, data in files.items():
             if not (self._holds(name, data) or self._wrote(name, old)):
                 self._set_aside(self.path / name)
-        self._commit(files, described, mending=True)
+        self._commit(files, described, drops=False)
 
     def export(self, model: StoredModel, tokenizer: Path | None) -> None:
         """`save`, for a model and a folder that may have nothing to do with each other."""
@@ -107,8 +108,10 @@ class Owner:
             raise UserError(f"{self.path} holds a Hugging Face model: choose another folder")
         if (old := self._described()) is not None:
             model = self._in_place_of(old, model)
-        self.check_replaceable(*(x for x in _MODEL_FILES if not (old and x in old.files())))
-        self.save(model)
+        files, described = folder.files_of(model)
+        known = [*files, *(old.files() if old else ())]
+        self.check_replaceable(*(name for name in _MODEL_FILES if name not in known))
+        self._commit(files, described)
 
     def _set_aside(self, path: Path) -> None:
         """Renames any such file. Only weights that no longer open are deleted."""
@@ -144,7 +147,8 @@ class Owner:
             return replace(model, fusion=folder.read_fusion(self.path, old)) if keeps_lm else model
         raise UserError(f"{self.path} holds {cause}: choose another folder")
 
-    def _commit(self, files: dict[str, bytes], new: Described, mending: bool = False) -> None:
+    def _commit(self, files: dict[str, bytes], new: Described, drops: bool = True) -> None:
+        """If it `drops`, the old model's files that `new` does not list are deleted."""
         old = self._described()
         changed = [name for name, data in files.items() if not self._holds(name, data)]
         self.check_replaceable(*changed, *[CONFIG] * (old is None))
@@ -155,7 +159,7 @@ class Owner:
             elif old is None or name not in old.files() or self._wrote(name, old):
                 sums[name] = [folder.checksum(self.path / name)]
             # Else the user has changed it. With no checksum, it is never replaced.
-        dropped = set() if old is None or mending else {*old.extra} - {*new.extra}
+        dropped = {*old.extra} - {*new.extra} if old and drops else set()
         try:
             for name in changed:
                 write_atomically(folder.staged(self.path, name), files[name], self.path / name)

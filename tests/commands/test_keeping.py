@@ -185,6 +185,12 @@ def test_save_refuses_before_it_writes(model, good, tmp_path):
         assert contents(good) == before
 
 
+def test_save_takes_a_tokenizer_that_is_in_its_folder_already(model, tmp_path):
+    own = shutil.copy(model / "tokenizer.model", tmp_path)
+    GLAT.load(model).save(tmp_path, tokenizer=own)
+    assert correct(tmp_path) >= 47
+
+
 @pytest.mark.parametrize("writes", range(4))
 def test_a_full_disk_is_named_and_leaves_no_scraps(glat, good, monkeypatch, writes):
     sync, left, names = os.fsync, iter(range(writes)), contents(good).keys()
