@@ -19,9 +19,9 @@ class Found(NamedTuple):
 
 
 def salvage(path: Path, like: StoredModel, fusion: Fusion | None) -> tuple[Found, UserError | None]:
-    """And what is wrong, if anything. `like` and `fusion` are what the run's checkpoint holds.
+    """Returns the intact parts, and what is wrong with the folder, if anything.
 
-    Known words that were edited count as intact.
+    `like` and `fusion` are what the run's checkpoint holds. An edited words.txt counts as intact.
     """
     try:
         both = folder.read(path)
@@ -36,7 +36,7 @@ def salvage(path: Path, like: StoredModel, fusion: Fusion | None) -> tuple[Found
 def _parts(path: Path, like: StoredModel, known: Fusion | None) -> Found:
     try:
         described = folder.read_config(path)
-    except UserError:  # which alone tells of a teacher
+    except UserError:  # with no config, only the language model can be read
         ranking = known.settings() if known else {"lm_weight": 0.1, "token_bonus": 0.0}
         described = Described(like.config, [LANGUAGE_MODEL, WORDS], ranking)
         return Found(None, _fusion(path, described, known), None)

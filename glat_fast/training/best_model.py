@@ -8,6 +8,7 @@ from dataclasses import replace
 import safetensors.torch
 from torch.optim.swa_utils import get_swa_multi_avg_fn
 
+from glat_fast.archs.search import Fusion
 from glat_fast.errors import UserError
 from glat_fast.store import folder, loading, ngrams, tensors
 from glat_fast.store.owner import WORK, Owner
@@ -39,7 +40,11 @@ class BestModel:
         return self._at.kept(self._by)
 
     def take_over(self) -> None:
-        """Makes the folder a whole model, and scores all that is unscored on the valid text."""
+        """Mends the folder, and scores on the valid text whatever has no score that still holds.
+
+        That is the start of --init, a model that another command wrote, and after a change of
+        the valid text or the measure, the best checkpoints too.
+        """
         at = self._at
         at.best = [(scores, step) for scores, step in at.best if self._is_whole(step)]
         found = self._mended()
@@ -77,9 +82,8 @@ class BestModel:
         state, at, device = self._state, self._at, self._learner.model.embedding.device
         if self._measure is not None and len(steps := sorted(step for _, step in at.best)) > 1:
             scores = self._score(mean := self._mean(steps))
-            log.info(
-                "the average of the %d best checkpoints has %s", len(steps), scores.shown(self._by)
-            )
+            shown = scores.shown(self._by)
+            log.info("the average of the %d best checkpoints has %s", len(steps), shown)
             self._offer(mean, steps, scores)
         if self._measure and self._measure.batches and state.fusion is not None:
             model = folder.read(self._owner.path, with_teacher=False)
@@ -110,10 +114,7 @@ class BestModel:
         latest = self._stored(self._learner.weights())
         found, cause = salvage(out, latest, state.fusion)
         if found.fusion is not None:  # it may be from `lm`, or from the end of `convert`
-            before = state.fusion and tensors.checksum(ngrams.stored(state.fusion.lm))
-            at.keeps_lm |= not state.run.init or before != tensors.checksum(
-                ngrams.stored(found.fusion.lm)
-            )
+            at.keeps_lm |= not state.run.init or _checksum(state.fusion) != _checksum(found.fusion)
             state.fusion, at.greedy_won = found.fusion, False
         lacks_partner = found.partner is None and state.partner is not None
         state.partner = found.partner or state.partner
@@ -188,6 +189,10 @@ class BestModel:
 
 def _name(step: int) -> str:
     return f"{WORK}/step-{step}.safetensors"
+
+
+def _checksum(fusion: Fusion | None) -> int | None:
+    return None if fusion is None else tensors.checksum(ngrams.stored(fusion.lm))
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:

@@ -25,7 +25,7 @@ STUDENT: dict[str, Any] = {
 OWN_SCHEDULE = "function"  # stands for a `glance_ratio` that is one, and so cannot be stored
 
 PATHS = ("src", "tgt", "valid_src", "valid_tgt", "tokenizer")
-# The fields of GLATConfig that have a flag. A trained model's weights settle the first lot.
+# The fields of GLATConfig that have a flag. Those of NETWORK cannot change in a trained model.
 NETWORK = ("encoder_layers", "decoder_layers", "width", "feed_forward", "heads", "copy")
 SHAPE = (*NETWORK, "max_positions", "upsampling", "shortlist")
 LANGUAGES = ("language", "target_language")
@@ -142,7 +142,7 @@ class Run:
     tensorboard: bool | None = _flag("Also write event files, under DIR/tensorboard.")
 
     # These follow from the command, and the model that the run starts from.
-    command: str = "train"  # whose loss it has; convert's is train's
+    command: str = "train"  # the one that can resume it; a run of `convert` counts as train's
     keep: float | None = None  # this and the next two are prune's
     imitate_until: float = 1.0
     origin: str | None = None  # the digest of the model that it cut

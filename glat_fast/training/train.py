@@ -1,4 +1,4 @@
-"""`train`, and what `convert` shares of it: taking a run from its flags to its end."""
+"""`train`, and what `convert` and `prune` share of it: taking a run from its flags to its end."""
 
 import logging
 import os
@@ -163,7 +163,10 @@ def finish(
     fits_fp16 = state.config.form.fits_fp16
     precision = hardware.resolve_precision(run.precision, ranks.device, fits_fp16=fits_fp16)
     trainer = Trainer(
-        *(state, owner, ranks, hardware.PRECISIONS[precision]),
+        state,
+        owner,
+        ranks,
+        hardware.PRECISIONS[precision],
         data=Corpus(out / WORK, state.config, [*zip(at.parts, run.weight or (), strict=False)]),
         loss=loss,
         measure=Measure(state, valid) if valid and ranks.index == 0 else None,
