@@ -11,7 +11,7 @@ from glat_fast.ops.nn.launch_graph import LaunchGraph
 from glat_fast.ops.nn.screen import Factors, reference, screened_argmax
 
 # Rows, width, words, rank and candidates.
-SHAPES = [(1, 2, 1, 16, 4), (5, 30, 17, 16, 3), (67, 123, 1507, 48, 20), (7, 64, 4100, 112, 160)]
+SHAPES = [(1, 2, 1, 16, 4), (5, 30, 17, 16, 3), (67, 123, 1507, 48, 20), (7, 64, 4100, 112, 200)]
 
 
 def unrelated(width, vocab, rank):

@@ -94,7 +94,9 @@ inline Ints interleave(Ints a, Ints b) {
   constexpr int kUnits = 16 / sizeof(Unit);
   Unit x[kUnits], y[kUnits], both[kUnits];
   store(x, a), store(y, b);
-  for (int i = 0; i < kUnits; ++i) both[i] = (i % 2 ? y : x)[i / 2 + kUpper * kUnits / 2];
+  for (int i = 0, from = kUpper ? kUnits / 2 : 0; i < kUnits; i += 2, ++from) {
+    both[i] = x[from], both[i + 1] = y[from];
+  }
   return load<Ints>(both);
 #endif
 }

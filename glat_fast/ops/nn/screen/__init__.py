@@ -9,7 +9,7 @@ from glat_fast.ops._common.projection import as_rows
 from glat_fast.ops.backends import choose
 from glat_fast.ops.nn.screen import reference
 
-CANDIDATES = 160
+CANDIDATES = 256
 
 
 class Factors(NamedTuple):
