@@ -27,7 +27,7 @@ TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled 
 FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
 FREE_TOKEN_COST = 0.125
 STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is
-UNCACHED_BYTES = 48e6  # of weights: fewer are read faster, from a CPU's caches
+UNCACHED_BYTES = 70e6  # of weights: fewer are read faster, from a CPU's caches
 NODE_MULTIPLY_ADDS = 2e6  # take as long as it does to draft a token
 LARGEST_ON_A_GPU = 7  # where a tree grows one node after another
 # The weight of the latest batch in the drafts' record, and of the usual in an undrafted batch.

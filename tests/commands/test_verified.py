@@ -269,7 +269,7 @@ def test_the_engine_drafts_only_while_that_pays(bundled, both):
         return DraftSizes(translator.teacher, Drafter(translator.model, translator.teacher), None)
 
     sizes, drafted = sizes_of(bundled), 0
-    assert sizes.for_batch(1, 25)(1) >= 7
+    assert sizes.for_batch(1, 25)(1) >= 3
     assert sizes.for_batch(64, 25) is sizes.for_batch(1, 400) is None
     assert sizes_of(Translator.load(both, "cpu")).for_batch(1, 5) is None  # too small to gain
     missed, hit = 1.0, 3.3
@@ -281,4 +281,4 @@ def test_the_engine_drafts_only_while_that_pays(bundled, both):
     for _ in range(60):
         if size := sizes.for_batch(1, 25):
             sizes.observe(size(1), hit)
-    assert sizes.for_batch(1, 25)(1) >= 7
+    assert sizes.for_batch(1, 25)(1) >= 3
