@@ -45,12 +45,10 @@ class Result:
     output: str
 
 
-def plan(
-    copy: Path, site: Path, rehearse: bool, text: list[str], teacher: str | None
-) -> list[list[Stage]]:
+def plan(copy: Path, site: Path, rehearse: bool, text: list[str]) -> list[list[Stage]]:
     """Rounds of stages. Those in a round run at once, and their limits add up to 590 seconds.
 
-    `text` is a source and its reference, or empty.
+    `text` holds the arguments of benchmarks/gpu.py, or nothing.
     """
     install = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"]
     pytest = ["-m", "pytest", "-q", "-rf", "--tb=short", "--show-capture=no"]
@@ -59,10 +57,10 @@ def plan(
     bench = ["-m", "glat_fast", "bench", "--seconds", "0.2"]
     files = sorted(x for x in copy.glob("tests/ops/test_*.py") if x.stem not in HOST_ONLY)
     files += [copy / f"tests/test_{name}.py" for name in ("model", "search", "compat", "drafting")]
-    files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes")]
+    files += [copy / f"tests/commands/test_{name}.py" for name in ("scheduling", "shapes", "prune")]
     job = [str(copy / "python/benchmarks/long_job.py"), "--lines", "100000"]
     if text:
-        job = [str(copy / "python/checks/file_to_file.py"), *text]
+        job = [str(copy / "python/benchmarks/gpu.py"), *text]
     sizes = [str(copy / "python/benchmarks/draft_sizes.py")]
     sizes += [text[0] if text else str(copy / "tests/content_words.tsv"), "--rounds", "1"]
     rows = (1,) if rehearse else (1, 4, 16, 64, 256)
@@ -73,7 +71,7 @@ def plan(
         files = [path for path in files if path.stem in ("test_ctc_collapse", "test_replace")]
         benchmark += ["--batch", "2"]
         bench += ["--shape", "2,8,3,16,50"]
-        job = [*job, "--every", "300", "--repeats", "1"] if text else [*job[:-1], "10"]
+        job = [*job, "--every", "300", "--rounds", "1"] if text else [*job[:-1], "10"]
         tiles += ["--rehearse"]
     # One process for each file: an illegal access spoils every later test of its process.
     tests = [
@@ -86,6 +84,8 @@ def plan(
     floor = [*pytest, "-k", "content", str(copy / "tests/test_bundled.py")]
     tests += [Stage("layer forms", forms, 200), Stage("quality floor", floor, 200)]
     tests += [Stage("translation", [*pytest, str(commands)], 200)]
+    retry = [*pytest, str(copy / "tests/commands/test_second_try.py")]
+    tests += [Stage("second try", retry, 200)]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [
@@ -100,12 +100,7 @@ def plan(
         [Stage("timings", benchmark, 30)],
         [Stage("timings, odd vocabulary", odd, 15)],
         [Stage("tile sizes", tiles, 35)],
-        [Stage("the bundled model", job, 90)],
-        *(
-            [[Stage("its teacher", [*job, "--teacher", teacher, "--repeats", "1"], 40)]]
-            if teacher
-            else []
-        ),
+        [Stage("the bundled model", job, 130)],
     ]
 
 
@@ -143,20 +138,24 @@ def main(
     rehearse: bool = False,
     source: Annotated[Path | None, typer.Option(help="For BLEU. [default: made-up words]")] = None,
     reference: Path | None = None,
-    teacher: Annotated[Path | None, typer.Option(help="t5-small's folder, to time too.")] = None,
+    batch: Annotated[Path | None, typer.Option(help="Many different lines, to time.")] = None,
+    peer: Annotated[Path | None, typer.Option(help="CTranslate2's t5-small, to time too.")] = None,
     only: Annotated[str, typer.Option(help="A pattern of the stages to run.")] = "",
     site: Annotated[Path | None, typer.Option(help="Keep the build here, for other runs.")] = None,
 ) -> None:
     text = [str(path.resolve()) for path in (source, reference) if path]
-    if len(text) == 1 or (teacher and not text):
-        raise typer.BadParameter("--source and --reference go together, and --teacher needs them")
+    if len(text) == 1 or ((batch or peer) and not text):
+        raise typer.BadParameter(
+            "--source and --reference go together, and the other files need them"
+        )
+    text += [f"--{x}={path.resolve()}" for x, path in (("batch", batch), ("peer", peer)) if path]
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as work:
         copy, site = Path(work, "source"), (site or Path(work, "site")).resolve()
         skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
         shutil.copytree(ROOT, copy, ignore=skipped)
         site.mkdir(exist_ok=True)
-        for stages in plan(copy, site, rehearse, text, str(teacher.resolve()) if teacher else None):
+        for stages in plan(copy, site, rehearse, text):
             if not (stages := [stage for stage in stages if re.search(only, stage.name)]):
                 continue
             if rehearse:  # the limits suit a machine with many cores

@@ -47,16 +47,17 @@ def convert(folder: Path) -> None:
 class Peer:
     """One to a process. `tune` comes before any translation."""
 
-    def __init__(self, model: Model, cores: int, library: str) -> None:
+    def __init__(self, model: Model, cores: int, library: str, device: str = "cpu") -> None:
         os.environ.update(LIBRARIES[library])
         self._pieces = sentencepiece.SentencePieceProcessor(model_file=model.tokenizer)
         self._prompt = self._pieces.encode(model.prompt, out_type=str)
-        self._folder, self._cores = model.folder, cores
+        self._folder, self._cores, self._device = model.folder, cores, device
 
     def tune(self, tuning: Tuning) -> None:
         self._batch_tokens, self._beam = tuning.batch_tokens // tuning.beam, tuning.beam
         self._engine = ctranslate2.Translator(
             str(self._folder),
+            self._device,
             compute_type=tuning.precision,
             inter_threads=tuning.workers,
             intra_threads=self._cores // tuning.workers,
