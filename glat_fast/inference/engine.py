@@ -15,7 +15,6 @@ from glat_fast.inference.answers import Answers
 from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Pending, Running, Translated
 
-GPU_BATCH_TOKENS = 65536
 LEAST_FOR_A_THREAD = 2048  # positions in a window; with fewer, lanes gain nothing
 _LANES = lanes.Lanes()
 
@@ -40,8 +39,8 @@ class Engine:
     ) -> None:
         """`start` stands for the runner's."""
         if batch_tokens is None:
-            on_cpu = runner.thread_tokens * torch.get_num_threads()
-            batch_tokens = on_cpu if runner.device.type == "cpu" else GPU_BATCH_TOKENS
+            threads = torch.get_num_threads() if runner.device.type == "cpu" else 1
+            batch_tokens = runner.usual_tokens * threads
         if batch_tokens < 1:
             raise UserError(f"batch_tokens must be at least 1, not {batch_tokens}")
         self.runner, self._codec, self._budget = runner, codec, batch_tokens

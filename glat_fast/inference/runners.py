@@ -20,6 +20,11 @@ from glat_fast.model.packing import Source
 from glat_fast.ops.backends import forced
 from glat_fast.ops.nn.launch_graph import LaunchGraph
 
+GPU_TOKENS = 65536
+# Greedy search takes larger batches while their KV cache would fit in this share of a GPU's memory,
+# at the places that the shortest sentences need.
+CACHE_SHARE, PLACES_FOR_A_TOKEN = 0.45, 11
+
 
 class Translated(NamedTuple):
     """A batch's `Hypotheses`, on the host."""
@@ -52,7 +57,7 @@ class Running(Protocol):
     in_lanes: bool  # whether batches should run side by side, each on a part of the threads
     device: torch.device
     max_source: int
-    thread_tokens: int  # what each CPU thread adds to the default batch
+    usual_tokens: int  # in the default batch: a GPU's, or what each CPU thread adds to it
     n_best: int | None  # if given, a line's answer is so many hypotheses
     kept: int  # the candidates for each source
 
@@ -81,8 +86,7 @@ class Runner:
         self.max_source = min(reader.config.max_source for reader in readers)
         if model.architecture.causal:  # its translation must have room to end
             self.max_source = min(self.max_source, max(1, model.config.max_target * 2 // 5))
-        # A step of a left-to-right decoder has only one token of each sentence.
-        self.thread_tokens = 4096 if model.architecture.causal else 2048
+        self.usual_tokens = _usual_tokens(model, search)
         self._rows = model.architecture.decoder_rows(search)
         self._records = model.architecture.recordable and search.reranker is None
         self._local, self.in_lanes = threading.local(), model.recordable and not forced()
@@ -130,6 +134,19 @@ class Runner:
             return recording.replay()[1]
 
         return found, replay
+
+
+def _usual_tokens(model: GLAT, search: Search) -> int:
+    """A step of a left-to-right decoder has only one token of each sentence, so it takes more."""
+    config, device = model.config, model.embedding.device
+    if device.type != "cuda":
+        return 4096 if config.causal else 2048
+    if not config.causal or search.width > 1:
+        return GPU_TOKENS
+    heads = sum(size.heads for size in config.sizes("decoder"))
+    place = 2 * heads * config.head_width * model.embedding.itemsize
+    room = CACHE_SHARE * torch.cuda.get_device_properties(device).total_memory
+    return min(max(GPU_TOKENS, int(room / (place * PLACES_FOR_A_TOKEN))), 4 * GPU_TOKENS)
 
 
 def on_host(found: Hypotheses) -> Translated:

@@ -31,14 +31,16 @@ class Tuning:
     def of(cls, model: GLAT, thaw: int | None, relative_rates: bool) -> "Tuning":
         """Unless `thaw` is None, the embedding is frozen, and the encoder below its top `thaw`."""
         weights, layers = dict(model.named_parameters()), 0
-        frozen: frozenset[str] = frozenset()
-        if model.config.two_encoders:  # a teacher shares the whole one, and the small one trains
-            thaw = 0
+        config, own, stems = model.config, model.config.own_encoder, list[str]()
         if thaw is not None:
-            layers = max(0, model.config.encoder_layers - thaw)
-            below = [f"encoder.{kind}.{n}." for kind in ("attend", "feed") for n in range(layers)]
-            stems = "embedding", "vocabulary.weight", "encoder.norm.", "encoder.distance_bias"
-            frozen = frozenset(name for name in weights if name.startswith((*stems, *below)))
+            layers = max(0, config.encoder_layers - thaw)
+            stems += ["embedding", "vocabulary.weight"]
+            stems += [f"{own}.{kind}.{n}." for kind in ("attend", "feed") for n in range(layers)]
+            if layers or not config.two_encoders:
+                stems += [f"{own}.norm.", f"{own}.distance_bias"]
+        if config.two_encoders:  # a teacher shares the whole one
+            stems, layers = [*stems, "encoder."], config.encoder_layers
+        frozen = frozenset(name for name in weights if name.startswith(tuple(stems)))
         lr_scales = {}
         if relative_rates:
             token = model.scale * rms(model.embedding)

@@ -23,7 +23,7 @@ from glat_fast.store import bitext, folder, loading, pairing
 from glat_fast.store.owner import CHECKPOINT, Owner
 from glat_fast.store.stored_model import StoredModel
 from glat_fast.store.tokenised import Rows, Text
-from glat_fast.text.parallel import Files, Pair
+from glat_fast.text.parallel import Files, Pair, check_references
 from glat_fast.text.reading import open_lines
 from glat_fast.training import cutting, defaults, imitation, lm, start, student
 from glat_fast.training.flags import checked
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 CUTTING_TOKENS, TEMPERATURE_TOKENS = 24_000, 4000
 MOST_SAMPLED_LINES = 4000
+_TARGETS_FOR_ALL = "give translations for each --src, or for none"
 
 
 def prune(
@@ -50,8 +51,8 @@ def prune(
     files = {name: flags.pop(name, None) for name in ("src", "tgt", "valid_src", "valid_tgt")}
     if "keep" not in flags or not files["src"]:
         raise UserError(f"{'--src' if 'keep' in flags else '--keep'} is missing")
-    if len(files["tgt"] or ()) not in (0, len(files["src"])):
-        raise UserError("give a --tgt for each --src, or for none")
+    if len(files["tgt"] or ()) > len(files["src"]):
+        raise UserError(_TARGETS_FOR_ALL)
     whole = loading.read(model)
     if not pairing.can_draft(whole.config):
         raise UserError(f"prune is for a CTC model, and this one is {whole.config.arch}")
@@ -64,13 +65,13 @@ def prune(
         hardware.resolve_precision(flags.get("precision"), ranks.device, fits_fp16=fits_fp16)
         if not resume:
             start.check_free(owner)
-        rows, valid = _texts(Path(copies), flags.get("encoding", Run.encoding), **files)
+        rows, paired, valid = _texts(Path(copies), flags.get("encoding", Run.encoding), **files)
         if resume and not files["valid_src"]:  # the run has kept its own
             valid = None
         elif valid and not any(valid[1]):
             log.info("valid chrF is against the model's own default translations")
             valid = valid[0], Translator.of(whole, ranks.device, None).translate(valid[0])
-        usual = {} if resume else defaults.for_pruning(whole, bool(files["tgt"]), ranks.device)
+        usual = {} if resume else defaults.for_pruning(whole, paired, ranks.device)
         return start.begin(owner, resume, usual | flags, [rows], valid, first_model)
 
     def first_model(text: Text) -> StoredModel:
@@ -101,18 +102,23 @@ def _texts(
     tgt: list[str] | None,
     valid_src: str | None,
     valid_tgt: str | None,
-) -> tuple[Rows, Valid | None]:
-    """A reference that was not given is empty."""
+) -> tuple[Rows, bool, Valid | None]:
+    """The rows, whether they have targets, and valid text, whose references may all be empty."""
 
     def copied(source: str, target: str | None, name: str) -> bitext.Bitext:
         files = Files(Path(source), None if target is None else Path(target))
-        text = bitext.Bitext.copied(files, encoding, work / name, work, "", name == "valid")
+        text = bitext.Bitext.copied(files, encoding, work / name, work, teacher="", both_columns=True)
         return text if text.target.exists() else _Sources(*text)
 
     both = enumerate(itertools.zip_longest(src, tgt or ()), 1)
     texts = [copied(source, target, f"text-{number}") for number, (source, target) in both]
-    pairs, valid = bitext.split(texts, copied(valid_src, valid_tgt, "valid") if valid_src else None)
-    return pairs if tgt else (pair[:1] for pair in pairs), valid
+    if len({*map(type, texts)}) > 1:
+        raise UserError(_TARGETS_FOR_ALL)
+    held = copied(valid_src, valid_tgt, "valid") if valid_src else None
+    if valid_src and held and not isinstance(held, _Sources):
+        check_references(Path(valid_tgt or valid_src), *zip(*held.pairs(), strict=True))
+    (pairs, valid), paired = bitext.split(texts, held), not isinstance(texts[0], _Sources)
+    return pairs if paired else (pair[:1] for pair in pairs), paired, valid
 
 
 def _sample(model: StoredModel, lines: list[str], tokens: int) -> Tensor:
@@ -152,5 +158,5 @@ def _temper(owner: Owner, whole: GLAT, valid: Valid) -> None:
     if (temperature := imitation.temperature(_network(model, device), whole, source)) < 1:
         log.info("the temperature is %.2f", temperature)
         model = imitation.tempered(model, temperature)
-        fusion = whole.fusion and lm.tuned(model, whole.fusion, valid, device)
-        owner.save(replace(model, fusion=fusion))
+        fusion = model.fusion or whole.fusion  # the trainer drops one that greedy search beats
+        owner.save(replace(model, fusion=fusion and lm.tuned(model, fusion, valid, device)))

@@ -29,7 +29,7 @@ MODES: dict[str, dict[str, Any]] = {
     "`--one-pass --no-split --no-protect`": {"one_pass": True, **PLAIN},
     "The same with `--beam 1`": {"one_pass": True, "beam": 1, **PLAIN},
 }
-ALONE, TUNING_LINES = 20, 10_000
+ALONE = 20
 
 
 def seconds(translate: Translate, lines: list[str]) -> float:
@@ -39,7 +39,7 @@ def seconds(translate: Translate, lines: list[str]) -> float:
 
 
 def tuned_peer(folder: Path, lines: list[str]) -> Translate:
-    """Over its workers, its batch size and its precision, one after another."""
+    """Over its batch size, its workers and its precision, one after another."""
     from support import peer
 
     if not folder.exists():
@@ -48,8 +48,8 @@ def tuned_peer(folder: Path, lines: list[str]) -> Translate:
     model, device = peer.Model(folder, str(folder / "spiece.model"), peer.PROMPT), _device()
     engine = peer.Peer(model, 8, "oneDNN", device)
     precisions = ("bfloat16", "int8_bfloat16") if device == "cuda" else ("int8",)
-    best, taken = peer.Tuning(2, 32768, "oneDNN", precisions[0]), dict[Any, float]()
-    choices = {"workers": (2, 1, 4), "batch_tokens": (16384, 65536), "precision": precisions}
+    best, taken = peer.Tuning(2, 65536, "oneDNN", precisions[0]), dict[Any, float]()
+    choices: dict[str, Any] = {"batch_tokens": (65536, 131072, 262144), "workers": (2, 4), "precision": precisions}
     for name, values in choices.items():
         for tuning in {best._replace(**{name: value}) for value in values} - taken.keys():
             engine.tune(tuning)
@@ -83,7 +83,7 @@ def main(
     timed, translator = [*dict.fromkeys(timed)], Translator.load()
     systems: dict[str, Translate] = {}
     if peer is not None:
-        systems["t5-small in CTranslate2"] = tuned_peer(peer, timed[:TUNING_LINES])
+        systems["t5-small in CTranslate2"] = tuned_peer(peer, timed)
     systems |= {name: partial(translator.translate, **mode) for name, mode in MODES.items()}
     words = sum(len(line.split()) for line in timed)
     alone = lines[:: max(1, len(lines) // ALONE)]

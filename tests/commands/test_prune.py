@@ -208,6 +208,26 @@ def test_a_stopped_run_ends_as_a_whole_one_does(glat, data, both, model, tmp_pat
     torch.testing.assert_close(*(folder.read(x).weights for x in (whole, broken)), rtol=0, atol=0)
 
 
+def test_a_language_model_of_ones_own_outlasts_a_resume(glat, data, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(imitation, "temperature", lambda *_: 0.5)
+    pairs = toy.write(tmp_path / "pairs.tsv", map("{}\t{}".format, *toy.pairs(200)))
+    args = (
+        "--model",
+        model,
+        "--src",
+        pairs,
+        "--keep=0.8",
+        "--out",
+        (out := tmp_path / "out"),
+        *QUICK,
+    )
+    assert "the temperature is 0.50" in glat("prune", *args, "--steps=2").err
+    glat("lm", "--model", out, "--text", data.tgt)
+    before = (out / "lm.safetensors").read_bytes()
+    glat("prune", *args, "--steps=4", "--resume")
+    assert (out / "lm.safetensors").read_bytes() == before
+
+
 def test_mistakes_are_refused_before_any_work(glat, data, models, model, tmp_path):
     args = "prune", "--out", (out := tmp_path / "out"), "--src", data.src, "--model"
     assert "--keep is missing" in glat.refused(*args, model)
@@ -215,6 +235,9 @@ def test_mistakes_are_refused_before_any_work(glat, data, models, model, tmp_pat
     assert "this model needs 0." in glat.refused(*args, model, "--keep", 0.01)
     assert "is for a CTC model" in glat.refused(*args, models["glat"], "--keep", 0.5)
     assert "for each --src" in glat.refused(*args, model, "--keep=1", *["--tgt", data.tgt] * 2)
+    blank = toy.write(tmp_path / "blank", [""] * 40)
+    valid = "--valid-src", data.valid_src, "--valid-tgt", blank
+    assert str(blank) in glat.refused(*args, model, "--keep=1", *valid)
     assert "No such file" in glat.refused(*args, model, "--keep=1", "--src", tmp_path / "absent")
     assert not out.exists() or not any(out.iterdir())
 

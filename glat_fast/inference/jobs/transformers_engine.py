@@ -21,7 +21,7 @@ from glat_fast.text.options import TextOptions
 from glat_fast.text.segments import Languages, Segmenter
 
 MAX_POSITIONS = 512
-GPU_BATCH_TOKENS = 8192
+THREAD_TOKENS, GPU_TOKENS = 1024, 8192
 
 
 def pipeline(
@@ -34,11 +34,10 @@ def pipeline(
     device = resolve_device(spec.device)
     dtype = PRECISIONS[resolve_precision(spec.precision, device)]
     teacher = _Teacher(*_load(str(spec.name), dtype), device, spec.prefix, beam)
-    default = None if device.type == "cpu" else GPU_BATCH_TOKENS
     segmenter = Segmenter(
         options, Languages(asked_from(teacher.prefix), asked_for(teacher.prefix)), teacher
     )
-    return Pipeline(Engine(teacher, teacher, batch_tokens or default), segmenter)
+    return Pipeline(Engine(teacher, teacher, batch_tokens), segmenter)
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -65,7 +64,6 @@ class _Teacher:
     """The engine's runner, and its tokenizer."""
 
     asynchronous = in_lanes = False
-    thread_tokens = 1024
     n_best: int | None = None
     kept = 1
 
@@ -74,6 +72,7 @@ class _Teacher:
     ) -> None:
         self._model, self._tokenizer = model.to(device).eval(), tokenizer
         self.device, self._beam = device, beam
+        self.usual_tokens = THREAD_TOKENS if device.type == "cpu" else GPU_TOKENS
         self.prefix = prefix = listed_prefix(model.config.to_dict()) if prefix is None else prefix
         # The tokenizer puts its own marks around any text: learn them from a word.
         (word,), whole = self.encode(["a"]), tokenizer("a").input_ids

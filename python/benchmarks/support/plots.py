@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 from matplotlib import pyplot, ticker
 
@@ -34,5 +35,22 @@ def draw_headline(rows: dict[str, dict[str, float]], path: Path) -> None:
     alone.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     alone.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
     figure.legend(*batches.get_legend_handles_labels(), loc="outside right center", fontsize=8)
+    _save(figure, path)
+
+
+def draw_pruning(rows: dict[str, dict[str, float]], path: Path) -> None:
+    """chrF against speed in batches."""
+    figure, panel = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for name, row in rows.items():
+        point = row["words"], row["chrf"]
+        panel.scatter(*point, color="C1")
+        panel.annotate(name, point, (0, 6), textcoords="offset points", ha="center", fontsize=8)
+    panel.margins(0.15)
+    panel.set(xlabel="Words a second, in batches", ylabel="chrF", xlim=0)
+    panel.grid(alpha=0.3)
+    _save(figure, path)
+
+
+def _save(figure: Any, path: Path) -> None:
     with pyplot.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
