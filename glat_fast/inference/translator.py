@@ -290,12 +290,15 @@ class Translator:
         return net, net.settled(search, has_drafter=self.teacher is not None)
 
     def _languages(self, net: GLAT) -> Languages:
-        """A prefix, if it names a language, knows better than the config."""
+        """A given prefix or a tag wins over the config. A T5 task kept by fine-tuning does not."""
         assert net.tokenizer is not None
         config, pieces = net.config, net.tokenizer.vocabulary
         prefix = "".join(pieces[index] for index in config.prefix).replace("▁", " ").strip()
-        source = asked_from(prefix) or config.language
-        return Languages(source, asked_for(prefix) or config.target_language, self._tags)
+        first = config.language, config.target_language
+        second = asked_from(prefix), asked_for(prefix)
+        if prefix.startswith(">>") or (self._spec and self._spec.prefix is not None):
+            first, second = second, first
+        return Languages(first[0] or second[0], first[1] or second[1], self._tags)
 
     def _reranker(self, name: "Translator | str | os.PathLike[str]") -> Reranker:
         if not isinstance(name, Translator):

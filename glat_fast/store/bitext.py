@@ -31,12 +31,12 @@ class Bitext(NamedTuple):
 
     @classmethod
     def copied(
-        cls, files: Files, encoding: str, stem: Path, work: Path, teacher: str, valid: bool = False
+        cls, files: Files, encoding: str, stem: Path, work: Path, teacher: str, both_columns: bool = False
     ) -> "Bitext":
         """Reads the user's files once: they may be pipes, and a fault shows before any work.
 
         The name of a teacher's translation tells what it was made from, so a run finds it again
-        in `work`. Only `valid` text takes its targets from a second column.
+        in `work`. With `both_columns`, a second column gives the targets.
         """
         rows = files.pairs(encoding) if files.target else None
         paths = [stem.with_suffix(".source"), stem.with_suffix(".target")]
@@ -44,7 +44,7 @@ class Bitext(NamedTuple):
         with ExitStack() as stack:
             for row in rows or sources_and_any_targets(files.source, encoding):
                 if not lines:
-                    sides = len(row) if rows or valid else 1
+                    sides = len(row) if rows or both_columns else 1
                     copies = [stack.enter_context(atomically(path)) for path in paths[:sides]]
                     if sides < len(row):
                         log.info("the teacher translates the first column of %s", files.source)
