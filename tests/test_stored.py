@@ -1,5 +1,6 @@
 """Folders that earlier releases wrote, each trained for 700 steps on `toy.pairs(600)`."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from glat_fast import Translator
 from glat_fast.store import folder
 from glat_fast.store.owner import Owner
 from glat_fast.training import start
+from glat_fast.training.checkpoint import recorded_run
 from glat_fast.training.corpus import Corpus
 from glat_fast.training.learner import own_loss
 from glat_fast.training.loop import Trainer
@@ -40,19 +42,28 @@ def test_a_folder_translates(path):
     assert correct(path) >= 95
 
 
+def test_a_pruned_folder_has_its_sizes_both_encoders_and_its_screen():
+    model = folder.read(path := STORED / "v5/pruned")
+    assert model.config.two_encoders and model.config.decoder_sizes[0].neurons < 16
+    assert model.teacher.screen.factors.down.shape == (16, 16)
+    english, german = toy.pairs(100, seed=2)
+    for one_pass in (False, True):
+        output = Translator.load(path, "cpu", "int8").translate(english, one_pass=one_pass)
+        assert sum(map(str.__eq__, output, german)) >= 95
+
+
 @stored
 def test_a_checkpoint_opens_whole_and_goes_on(path, tmp_path):
     out = shutil.copytree(path, tmp_path / "run")
-    run, _ = start.begin(
-        Owner(out), True, {"steps": 702}, [zip(*toy.pairs(600), strict=True)], None
-    )
+    flags = {"steps": 702, "command": recorded_run(out).command}
+    run, _ = start.begin(Owner(out), True, flags, [zip(*toy.pairs(600), strict=True)], None)
     task = {"data": Corpus(out / "resume", run.config), "loss": own_loss, "measure": None}
     trainer = Trainer(run, Owner(out), Ranks(torch.device("cpu")), torch.float32, **task)
     saved = safetensors.torch.load_file(path / "checkpoint.safetensors")
     del saved["tokenizer"]
     saved.pop("target_tokenizer", None)
     saved.pop("generator/cpu", None)  # format 1's; seeds now follow from the step
-    fixed = [key for key, x in saved.items() if key.startswith("lm/") or not x.is_floating_point()]
+    fixed = [key for key in saved if re.match("lm/|weight/vocabulary.c", key)]
     carried = {key: saved.pop(key) for key in fixed}  # a language model and a shortlist
     if (newer := path / "lm.safetensors").exists():  # `lm` was run after the checkpoint was saved
         carried |= {f"lm/{key}": x for key, x in safetensors.torch.load_file(newer).items()}

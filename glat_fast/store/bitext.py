@@ -31,7 +31,13 @@ class Bitext(NamedTuple):
 
     @classmethod
     def copied(
-        cls, files: Files, encoding: str, stem: Path, work: Path, teacher: str, both_columns: bool = False
+        cls,
+        files: Files,
+        encoding: str,
+        stem: Path,
+        work: Path,
+        teacher: str,
+        both_columns: bool = False,
     ) -> "Bitext":
         """Reads the user's files once: they may be pipes, and a fault shows before any work.
 

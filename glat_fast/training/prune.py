@@ -107,7 +107,9 @@ def _texts(
 
     def copied(source: str, target: str | None, name: str) -> bitext.Bitext:
         files = Files(Path(source), None if target is None else Path(target))
-        text = bitext.Bitext.copied(files, encoding, work / name, work, teacher="", both_columns=True)
+        text = bitext.Bitext.copied(
+            files, encoding, work / name, work, teacher="", both_columns=True
+        )
         return text if text.target.exists() else _Sources(*text)
 
     both = enumerate(itertools.zip_longest(src, tgt or ()), 1)

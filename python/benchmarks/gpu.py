@@ -49,7 +49,11 @@ def tuned_peer(folder: Path, lines: list[str]) -> Translate:
     engine = peer.Peer(model, 8, "oneDNN", device)
     precisions = ("bfloat16", "int8_bfloat16") if device == "cuda" else ("int8",)
     best, taken = peer.Tuning(2, 65536, "oneDNN", precisions[0]), dict[Any, float]()
-    choices: dict[str, Any] = {"batch_tokens": (65536, 131072, 262144), "workers": (2, 4), "precision": precisions}
+    choices: dict[str, Any] = {
+        "batch_tokens": (65536, 131072, 262144),
+        "workers": (2, 4),
+        "precision": precisions,
+    }
     for name, values in choices.items():
         for tuning in {best._replace(**{name: value}) for value in values} - taken.keys():
             engine.tune(tuning)

@@ -4,12 +4,14 @@ import random
 import re
 import shutil
 import unicodedata
+from dataclasses import replace
 
 import pytest
+import torch
 import toy
 from sentencepiece import SentencePieceTrainer
 
-from glat_fast import GLAT
+from glat_fast import GLAT, Translator
 from glat_fast.store import folder, tokenised
 from glat_fast.text.alignment import first_slip
 from glat_fast.text.parallel import Files
@@ -75,6 +77,14 @@ def test_the_languages_are_recorded(glat, train, tmp_path):
     assert languages() == ("en-GB", "pl")
     glat("train", "--out", tmp_path / "out", "--resume", "--target-language=cs")
     assert languages() == ("en-GB", "cs")
+
+
+def test_a_recorded_language_wins_over_the_task_that_fine_tuning_kept():
+    model = folder.read(folder.BUNDLED, with_teacher=False)
+    tuned = replace(model, config=replace(model.config, target_language="fr"))
+    translator = Translator.of(tuned, torch.device("cpu"), "fp32")
+    french = "Le train est en retard parce que nous avons eu beaucoup de neige ce matin."
+    assert translator.results([french]) == [(french, ["copied"])]
 
 
 @pytest.mark.parametrize("swapped", [False, True])

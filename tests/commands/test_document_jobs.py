@@ -106,7 +106,7 @@ def test_evaluate_and_distill_take_the_same_options(glat, model, tmp_path):
     assert (tmp_path / "out").read_text() == "7\t eins zwei\n"
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_stored_job_goes_on(glat, tmp_path, version):
     """Each was stopped after two of its four lines."""
     job = shutil.copytree(STORED / "jobs" / f"v{version}", tmp_path / "job")
