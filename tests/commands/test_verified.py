@@ -264,7 +264,9 @@ def test_a_damaged_teacher_is_named(glat, both, tmp_path, name):
     assert GLAT.load(tmp_path / "both").config.arch == "glat-ctc"
 
 
-def test_the_engine_drafts_only_while_that_pays(bundled, both):
+def test_the_engine_drafts_only_while_that_pays(bundled, both, monkeypatch):
+    monkeypatch.setattr("glat_fast.inference.drafter._free_on_a_cpu", lambda net: 16)  # on any CPU
+
     def sizes_of(translator):
         return DraftSizes(translator.teacher, Drafter(translator.model, translator.teacher), None)
 
