@@ -23,7 +23,7 @@ from glat_fast.store.pairing import piece_ids
 
 TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled model, on news
 # The tokens that a pass takes before arithmetic bounds it, and what each costs until then. A CPU's
-# are measured; a GPU's follows from the hardware's rates, with a margin.
+# are measured. A GPU's is reckoned, and chooses as well as any fixed size does on an H100.
 FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
 FREE_TOKEN_COST = 0.125
 STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is

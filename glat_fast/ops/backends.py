@@ -23,6 +23,8 @@ CUDA_OPS = (
     "glance_tokens",
     "replace_embeddings",
 )
+# These launch in half of Triton's time, and run no slower. `glance` does on a large batch.
+CUDA_BY_DEFAULT = frozenset(CUDA_OPS) - {"glance"}
 
 if _isa := os.environ.get("GLAT_FAST_ISA"):
     if _isa not in _C.supported_isas():
@@ -72,7 +74,9 @@ _constant_choice._dynamo_marked_constant = True  # type: ignore[attr-defined]
 @cache
 def _choice(device: torch.device, forced: str, op: str) -> str:
     if not forced and device.type == "cuda":
-        return _gpu_default(device)
+        default = _gpu_default(device)
+        quicker = default == "triton" and op in CUDA_BY_DEFAULT and not cuda_problem()
+        return "cuda" if quicker else default
     if not forced:
         return "native" if device.type == "cpu" else "reference"
     _require(forced)

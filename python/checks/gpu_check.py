@@ -25,6 +25,7 @@ import typer
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIRE_GPU = "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+TRAINERS = ("convert", "prune")
 HOST_ONLY = ("test_ngram_lm", "test_cuda_source", "test_triton_compiles")
 # For the files that compile most kernels.
 WORKERS = {"test_gpu": 4, "test_layers": 4, "test_properties": 4, "test_contract": 3}
@@ -84,8 +85,8 @@ def plan(copy: Path, site: Path, rehearse: bool, text: list[str]) -> list[list[S
     floor = [*pytest, "-k", "content", str(copy / "tests/test_bundled.py")]
     tests += [Stage("layer forms", forms, 200), Stage("quality floor", floor, 200)]
     tests += [Stage("translation", [*pytest, str(commands)], 200)]
-    retry = [*pytest, str(copy / "tests/commands/test_second_try.py")]
-    tests += [Stage("second try", retry, 200)]
+    training = [*pytest, "-n2", *(str(copy / f"tests/commands/test_{x}.py") for x in TRAINERS)]
+    tests += [Stage("training", [*training, "-k", "source_text_alone or fewer_frames"], 200)]
     # A model's vocabulary has one more id than its tokenizer, which cuBLAS may not like.
     odd = [*benchmark, "--vocab", "32001", "linear_argmax", "linear_ctc_loss"]
     return [

@@ -17,6 +17,7 @@ PAGES += sorted(ROOT.glob("docs/*.md"))
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 # What takes the place of a run's length, and of a benchmark's sizes.
 SMALL = {"train": "--steps=1", "convert": "--steps=1", "bench": "--seconds=0 --no-compile"}
+SMALL["prune"] = "--steps=1"
 SMALL["bench"] += " --shape=2,8,3,16,40"
 
 

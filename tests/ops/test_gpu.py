@@ -39,8 +39,9 @@ def never_waiting():
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_triton_is_the_default():
-    assert {ops.resolve_backend(op, "cuda") for op in DEVICE_OPS} == {"triton"}
+def test_the_default_backends():
+    others = {op: x for op in DEVICE_OPS if (x := ops.resolve_backend(op, "cuda")) != "triton"}
+    assert others == ({} if cuda_problem() else dict.fromkeys(set(CUDA_OPS) - {"glance"}, "cuda"))
 
 
 def test_torch_sums_half_products_in_place_in_fp32():
