@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from glat_fast.training.prune import prune
     from glat_fast.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GLAT", "Callback", "GLATConfig", "Translator", "archs", "backend", "convert", "distill", "ops",
     "prune", "register_architecture", "train",

@@ -39,6 +39,7 @@ _BASE, _BASE_ROW = (
 SYSTEMS = {
     "Default": System({}),
     "`--draft 0`": System({"draft": 0}),
+    "`--no-shortlist`": System({}, {"shortlist": False}),
     **{f"`--tolerance {nats}`": System({"tolerance": nats}) for nats in (1, 2, 4)},
     "`--one-pass`": System({"one_pass": True}),
     "`--one-pass --beam 1`": System({"one_pass": True, "beam": 1}),
