@@ -1,12 +1,6 @@
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 class WordCache:
     def encode(
-        self, lines: tuple[str, ...], cut: Callable[[list[str]], list[list[int]]]
+        self, lines: Sequence[str], cut: Callable[[list[str]], list[list[int]]]
     ) -> tuple[bytes, bytes]: ...
-
-class Spelling:
-    def __init__(self, surfaces: list[str]) -> None: ...
-    def spell(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]: ...

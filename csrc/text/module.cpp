@@ -1,99 +1,73 @@
 // glat_fast._text: the table of words. Unlike the kernels' module, it needs no torch.
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
+#include <algorithm>
 #include <optional>
-
-#include "csrc/text/pieces.h"
+#include <unordered_map>
 
 namespace glat {
 
 namespace py = pybind11;
 
-// For a line or two, taking the GIL back could cost more than the work.
-struct Unlocked {
-  explicit Unlocked(size_t lines) {
-    if (lines > 8) released.emplace();
-  }
-  std::optional<py::gil_scoped_release> released;
-};
+using Ids = std::vector<int32_t>;
 
 template <class T>
 py::bytes as_bytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-// Returns int32 ids and int64 offsets. `cut` turns a list of words into a list of their ids. A
-// cache is for one thread at a time, and is of no use after an error.
-py::tuple encode(WordCache& cache, const py::tuple& lines, const py::function& cut) {
-  std::vector<std::string_view> texts;
-  for (const py::handle line : lines) {
-    Py_ssize_t size;
-    const char* bytes = PyUnicode_AsUTF8AndSize(line.ptr(), &size);
-    if (!bytes) throw py::error_already_set();
-    texts.emplace_back(bytes, size);
-  }
-  {
-    const Unlocked unlocked(texts.size());
-    for (const std::string_view text : texts) cache.read(text);
-  }
-  py::list words;
-  for (const std::string_view word : cache.unknown()) words.append(py::str(word));
-  std::vector<int32_t> ids;
-  if (!words.empty()) {
-    const py::list rows = cut(words);
-    if (rows.size() != words.size()) throw py::value_error("each word needs its pieces");
-    for (const py::handle row : rows) {
-      for (const py::handle id : row) ids.push_back(id.cast<int32_t>());
-      cache.teach(ids);
-      ids.clear();
+// The pieces of each word seen so far, for a tokenizer that cuts every word by itself. It is for
+// one thread at a time, and is of no use after an error.
+class WordCache {
+ public:
+  // Returns int32 ids and int64 offsets. `cut` turns a list of words into a list of their ids.
+  py::tuple encode(const std::vector<std::string>& lines, const py::function& cut) {
+    if (bytes_ > kMostBytes) *this = {};
+    std::vector<std::string> unknown;
+    const std::vector<const Ids*> words = look_up(lines, unknown);
+    if (!unknown.empty()) {
+      const auto rows = cut(unknown).cast<std::vector<Ids>>();
+      for (size_t n = 0; n < unknown.size(); ++n) pieces_[unknown[n]] = rows.at(n);
     }
-  }
-  std::vector<int64_t> offsets{0};
-  {
-    const Unlocked unlocked(texts.size());
-    cache.write(ids, offsets);
-  }
-  return py::make_tuple(as_bytes(ids), as_bytes(offsets));
-}
-
-// `tokens` [rows, width] and `lengths` [rows] are contiguous int64 arrays.
-py::list spell(const Spelling& spelling, const py::buffer& tokens, const py::buffer& lengths) {
-  const py::buffer_info table = tokens.request(), sizes = lengths.request();
-  const auto dense = [](const py::buffer_info& array, int dims) {
-    return array.ndim == dims && array.itemsize == 8 && PyBuffer_IsContiguous(array.view(), 'C');
-  };
-  if (!dense(table, 2) || !dense(sizes, 1) || sizes.shape[0] != table.shape[0]) {
-    throw py::value_error("tokens and lengths do not fit together");
-  }
-  const int64_t rows = table.shape[0], width = table.shape[1];
-  const auto *ids = static_cast<int64_t*>(table.ptr), *counts = static_cast<int64_t*>(sizes.ptr);
-  if (std::any_of(counts, counts + rows, [&](int64_t n) { return n < 0 || n > width; })) {
-    throw py::value_error("lengths must lie within the tokens' width");
-  }
-  std::string text;
-  std::vector<size_t> ends{0};
-  {
-    const Unlocked unlocked(rows);
-    for (int64_t r = 0; r < rows; ++r) {
-      spelling.append(ids + r * width, counts[r], text);
-      ends.push_back(text.size());
+    Ids ids;
+    std::vector<int64_t> offsets{0};
+    for (const Ids* word : words) {
+      if (word) {
+        ids.insert(ids.end(), word->begin(), word->end());
+      } else {
+        offsets.push_back(ids.size());
+      }
     }
+    return py::make_tuple(as_bytes(ids), as_bytes(offsets));
   }
-  py::list lines(rows);
-  for (int64_t r = 0; r < rows; ++r)
-    lines[r] = py::str(text.data() + ends[r], ends[r + 1] - ends[r]);
-  return lines;
-}
 
-Spelling spelling_of(const py::list& surfaces) {
-  Spelling spelling;
-  for (const py::handle text : surfaces) spelling.surfaces.push_back(text.cast<std::string>());
-  return spelling;
-}
+ private:
+  // Each word's entry, and null at the end of each line. A new word's entry is still empty.
+  std::vector<const Ids*> look_up(const std::vector<std::string>& lines,
+                                  std::vector<std::string>& unknown) {
+    std::optional<py::gil_scoped_release> unlocked;
+    if (lines.size() > 8) unlocked.emplace();  // for fewer, taking the GIL back could cost more
+    std::vector<const Ids*> words;
+    for (const std::string& line : lines) {
+      for (size_t begin = 0, end; begin < line.size(); begin = end + 1) {
+        end = std::min(line.find(' ', begin), line.size());
+        const auto [entry, is_new] = pieces_.try_emplace(line.substr(begin, end - begin));
+        if (is_new) bytes_ += unknown.emplace_back(entry->first).size() + kEntryBytes;
+        words.push_back(&entry->second);
+      }
+      words.push_back(nullptr);
+    }
+    return words;
+  }
+
+  static constexpr size_t kMostBytes = 24 << 20, kEntryBytes = 128;  // then it starts again
+  std::unordered_map<std::string, Ids> pieces_;
+  size_t bytes_ = 0;
+};
 
 PYBIND11_MODULE(_text, module) {
-  py::class_<WordCache>(module, "WordCache").def(py::init()).def("encode", encode);
-  py::class_<Spelling>(module, "Spelling").def(py::init(&spelling_of)).def("spell", spell);
+  py::class_<WordCache>(module, "WordCache").def(py::init()).def("encode", &WordCache::encode);
 }
 
 }  // namespace glat

@@ -37,6 +37,10 @@ class Ragged(NamedTuple):
         offsets = np.concatenate([self.offsets, other.offsets[1:] + len(self.ids)])
         return Ragged(np.concatenate([self.ids, other.ids]), offsets)
 
+    def only(self, kept: np.ndarray) -> "Ragged":
+        """`kept` has a truth for each id."""
+        return Ragged(self.ids[kept], np.append(0, kept.cumsum())[self.offsets])
+
     def padded(self, rows: np.ndarray, width: int) -> np.ndarray:
         """int64 [rows, width], where `width` is that of the longest of them."""
         if len(rows) == 1:
@@ -50,6 +54,7 @@ class Ragged(NamedTuple):
 MOST_CACHES = 4
 _SPACE = "▁"
 _WHITE = re.compile(f"[ {normalising.BREAKS}{_SPACE}]")
+_SPACES = re.compile("  +")
 
 
 class Codec(Protocol):
@@ -99,7 +104,10 @@ class FlatCodec:
     def decode_padded(self, tokens: np.ndarray, lengths: np.ndarray) -> list[str]:
         if self._spelling is None:
             return self.decode([row[:n].tolist() for row, n in zip(tokens, lengths, strict=True)])
-        return self._spelling.spell(np.ascontiguousarray(tokens), np.ascontiguousarray(lengths))
+        written = self._spelling[tokens[np.arange(tokens.shape[1]) < lengths[:, None]]].tolist()
+        ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
+        lines = ("".join(written[start:end]).strip(" ") for start, end in ends)
+        return [_SPACES.sub(" ", line) if "  " in line else line for line in lines]
 
 
 def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
@@ -115,14 +123,14 @@ def _cuts_words_apart(tokenizer: Tokenizer) -> bool:
     )
 
 
-def _spelling(tokenizer: Tokenizer) -> "_text.Spelling | None":
-    """None if a piece's text depends on its neighbours."""
+def _spelling(tokenizer: Tokenizer) -> np.ndarray | None:
+    """What each piece writes. None if that depends on its neighbours."""
     model = pieces.Model.FromString(tokenizer.target_proto or tokenizer.proto)
     if model.trainer_spec.byte_fallback or model.denormalizer_spec.precompiled_charsmap:
         return None
     unwritten = {pieces.Piece.CONTROL: "", pieces.Piece.UNKNOWN: UNKNOWN}
     texts = "\0".join([unwritten.get(piece.type, piece.piece) for piece in model.pieces])
-    return _text.Spelling(_WHITE.sub(" ", texts).split("\0"))
+    return np.array(_WHITE.sub(" ", texts).split("\0"), object)
 
 
 class Cut(NamedTuple):
