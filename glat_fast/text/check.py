@@ -11,6 +11,7 @@ WORDLESS, UNTRANSLATED, LOOPING, LOST = 2.0, 1.0, 0.3, 0.05
 # A second try stands only if it is clearly better. It is in doubt unless it is well above the
 # threshold, since it was picked for its coverage, and a hard sentence often beats both models.
 LEAST_GAIN, SECOND_MARGIN = 0.03, 0.055
+NEAR_MISS = 0.025  # a student is cheap, and also tries what passes by less than this
 _LEAST_REPEATS = 4  # of pairs of words, beyond the source's
 _LEAST_COPIED = 0.7  # of the source's letters outside names
 
@@ -55,16 +56,18 @@ def is_untranslated(read: list[str], written: list[str], source: str, target: st
     if target in (None, source):
         return False
     theirs, ours = languages.telling_words(source, target)
-    if read == written and len(read) > 1 and (read[-1][-1] in ".!?" or not _is_name(read, theirs)):
+    words = {*written}
+    shared = words.intersection(read)
+    if shared == words and len(read) > 1 and (read[-1][-1] in ".!?" or not _is_name(read, theirs)):
         return True
-    if len(copied := {x for x in {*written}.intersection(read) - ours if x.islower()}) > 1:
+    if len(copied := {x for x in shared - ours if x.islower()}) > 1:
         own = {word for word in read if not word[0].isupper()} - ours
         if len("".join(copied)) >= _LEAST_COPIED * len("".join(own)):
             return True
     if not theirs:
         return languages.is_in(" ".join(written), source, target)
-    if theirs.isdisjoint(written):
+    if theirs.isdisjoint(words):
         return False
-    words = [written[0].lower(), *written[1:]]
-    count = sum(map(theirs.__contains__, words))
-    return count >= max(2, len(words) / 8, sum(map(ours.__contains__, words)))
+    lower = [written[0].lower(), *written[1:]]
+    count = sum(map(theirs.__contains__, lower))
+    return count >= max(2, len(lower) / 8, sum(map(ours.__contains__, lower)))

@@ -13,6 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import babel
 from babel import numbers, units
 
+from glat_fast.text.languages import language_code
+
 Meanings = frozenset[str]  # CLDR's units, and currencies' codes: a pound may be either
 
 _UNITS = {
@@ -82,12 +84,16 @@ class Conventions:
     lacks many of the scales and units that other scripts use, such as 百万 and मिलियन.
     """
 
-    def __init__(self, code: str | None) -> None:
-        self.code, self.known, self._locale = code or "", False, babel.Locale("en")
+    def __init__(self, name: str | None) -> None:
+        """A region counts only if it has another decimal mark, as es-MX and de-CH have."""
+        self.code, self.known, self._locale = language_code(name or ""), False, babel.Locale("en")
         with suppress(ValueError, babel.UnknownLocaleError):
             self._locale = babel.Locale.parse(self.code)
             script = babel.core.get_global("likely_subtags").get(self.code, "")
             self.known = "_Latn_" in script or "_Cyrl_" in script
+            regional = babel.Locale.parse((name or "").replace("-", "_"))
+            if numbers.get_decimal_symbol(regional) != numbers.get_decimal_symbol(self._locale):
+                self._locale = regional
         self.decimal = numbers.get_decimal_symbol(self._locale)
         self.group = numbers.get_group_symbol(self._locale)
         self.has_24_hours = "H" in self._locale.time_formats["short"].pattern
@@ -126,6 +132,9 @@ class Conventions:
         short = (is_money or (match.start(1) == at and word not in "mb")) and word in _SHORT_SCALES
         scale = _SHORT_SCALES[word] if short else self._scales.get(word)
         end = match.end() + bool(len(word) < 5 and re.match(r"\. \S", text[match.end() :][:3]))
+        if scale and (more := _NEXT_WORD.match(text, end)):
+            larger = self._scales.get(more[1].lower(), 0)  # as in "mil millones"
+            end, scale = (more.end(), scale * larger) if larger > scale else (end, scale)
         return Word(match.start(1), end, scale) if scale else None
 
     def unit_at(self, text: str, at: int) -> Word[Meanings] | None:
@@ -160,6 +169,7 @@ class Conventions:
         """Those that its words tell: "am", "pm" or "night"."""
         periods = self._locale.day_periods
         words = [x for kind in ("format", "stand-alone") for x in periods[kind]["wide"].items()]
+        words += periods["format"]["abbreviated"].items()  # some languages have only these
         told = (x[:4] for x, word in words if re.search(rf"(?i)\b{_stem(word)}", text))
         return {_HALVES[x] for x in told if x in _HALVES}
 
@@ -168,13 +178,6 @@ class Conventions:
         if value is None or value > _MOST_SPELT or value % 1:
             return []
         return [x.span() for x in self._spelt(int(value)).finditer(text)]
-
-    def with_digits(self, text: str, unit: re.Pattern[str]) -> str:
-        """For the names of 2 to 12 that stand before such a unit."""
-        for number in range(2, 13):
-            name = _speller(self.code).format_number(number).text
-            text = re.sub(rf"(?i)(?<![\w-]){name}(?={unit.pattern})", str(number), text)
-        return text
 
     def scale_word(self, scale: int, singular: bool) -> str:
         return next((word for word, its in self._scale_words(singular) if its == scale), "")
@@ -225,7 +228,7 @@ class Conventions:
             wanted = {True: ("one", "other"), False: ("other",), None: [*by_plural]}[singular]
             for plural in wanted:
                 for size, form in by_plural.get(plural, {}).items():
-                    word = re.sub(r"[0'.\s]", "", form.pattern)
+                    word = " ".join(re.sub("[0'.]", "", form.pattern).split())
                     if form.pattern.count("0") == 1 and word:
                         yield word, int(size)
 

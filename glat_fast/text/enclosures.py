@@ -35,50 +35,33 @@ class Enclosure:
             yield from child.descendants()
 
 
-def enclosed(output: str, whole: Enclosure, place: Align) -> str:
-    """`output` with the marks of all that `whole` holds."""
-    return _Fitting(output, place).within(whole, 0, len(output))
-
-
-class _Fitting:
+class Fitting:
     def __init__(self, output: str, place: Align) -> None:
         self._output, self._place = output, place
 
     def within(self, parent: Enclosure, start: int, end: int) -> str:
+        """That stretch of the output, with the marks of all that `parent` holds."""
         output, stretches = self._output, [(start, end)]  # that are still free
         found: list[tuple[int, int, Enclosure]] = []
         # One that reaches beyond the sentence has no choice of its end there.
         for child in sorted(parent.inner, key=lambda x: bool(x.opening and x.closing)):
             options = [(*self._best(child, *stretch), stretch) for stretch in stretches]
             _, first, last, stretch = max(options)
-            first, last = (
-                first if child.opening else stretch[0],
-                last if child.closing else stretch[1],
-            )
+            first = first if child.opening else stretch[0]
+            last = last if child.closing else stretch[1]
             stretches.remove(stretch)
             stretches += (stretch[0], first), (last, stretch[1])
             found.append((first, last, child))
         parts, at = list[str](), start
         for first, last, child in sorted(found, key=lambda each: each[:2]):
+            before = after = ""
             if first < last:
-                parts += (
-                    output[at:first],
-                    child.opening,
-                    self.within(child, first, last),
-                    child.closing,
-                )
+                inside = self.within(child, first, last)
             else:  # the model left no word for it
                 text = regex.sub(_HELD, "", child.translation or child.phrase).strip()
-                own = _Fitting(text, lambda at: 0).within(child, 0, len(text))
-                gap = " " * (first > start)
-                parts += (
-                    output[at:first],
-                    gap,
-                    child.opening,
-                    own,
-                    child.closing,
-                    "" if gap else " ",
-                )
+                inside = Fitting(text, lambda at: 0).within(child, 0, len(text))
+                before, after = (" ", "") if first > start else ("", " ")
+            parts += output[at:first], before, child.opening, inside, child.closing, after
             at = last
         return "".join([*parts, output[at:end]])
 
@@ -88,10 +71,8 @@ class _Fitting:
         if not words:
             return -float("inf"), end, end
         own = _WORD.findall(f"{child.phrase} {child.translation}")
-        known, count = (
-            {x for word in own for x in _trigrams(word)},
-            len(_WORD.findall(child.phrase)),
-        )
+        known = {x for word in own for x in _trigrams(word)}
+        count = len(_WORD.findall(child.phrase))
         gains = [0.0, *itertools.accumulate(_gain(word[0], known) for word in words)]
         expected, size = self._place(child.start), len(self._output)
         longest = 2 * count + 2
@@ -102,11 +83,8 @@ class _Fitting:
                 gain = gain // _HELD_GAIN - abs(run[1] - run[0] - count)
             return gain - _DISTANCE_COST * distance / size
 
-        runs = (
-            (a, b)
-            for a in range(len(words))
-            for b in range(a + 1, min(len(words), a + longest) + 1)
-        )
+        runs = ((a, a + n) for a in range(len(words)) for n in range(1, longest + 1))
+        runs = (run for run in runs if run[1] <= len(words))
         first, last = best = max(runs, key=merit)
         left, right = words[first].start(), words[last - 1].end()
         if _CLOSING.fullmatch(child.phrase[-1:]):

@@ -1,5 +1,6 @@
 """Puts back the letters that a model has no piece for, as T5 has none for Ä and Ö."""
 
+import itertools
 import re
 
 from glat_fast.text.alphabet import Alphabet
@@ -15,15 +16,25 @@ _STARTS = {
     "lgesell lanlag lraff lfeld lindustr lförder lkonzern lprodu lpest lquell lvor lwechsel lstand "
     "lfilter lgemälde lkrise lexport limport lmarkt lreserv lunter lpumpe lteppich lbohr lfarb",
 }
-_AFTER_AE, _AFTER_OE = (x.replace(" ", "|").replace(".", r"\b") for x in _STARTS.values())
+
+
+def _any_of(starts: str) -> str:
+    """Grouped by their first letters, so that `re` tries few of them at each place."""
+    groups = itertools.groupby(sorted(starts.replace(".", r"\b").split()), lambda x: x[0])
+    return "|".join(f"{first}(?:{'|'.join(x[1:] for x in own)})" for first, own in groups)
+
+
+_AFTER_AE, _AFTER_OE = map(_any_of, _STARTS.values())
 # A student leaves no mark, or writes Ae and Oe.
-_UNMARKED = re.compile(rf"[ \"„(-](?:Ae)?(?=({_AFTER_AE}))|[ \"„(-](?:Oe)?(?=({_AFTER_OE}))")
+_UNMARKED = re.compile(
+    rf"[ \"„(-](?=[AOcf-hk-np-ux])(?:(?:Ae)?(?=({_AFTER_AE}))|(?:Oe)?(?=({_AFTER_OE})))"
+)
 # These may as well be scraps of other words. Each needs such a word in an English source.
 _CUES = {
     "l": "oil|petrol|crude", "ko": "eco|organic|green", "fen": "oven|stove|furnace|kiln",
     "nder": "chang|amend|alter|modif|edit|revis|adjust|shift|switch|differ|correct|reform|turn",
     "rger": "ang|annoy|troubl|hassle|upset|irritat|frustrat|bother", "lte": "old|elder|senior",
-    "ra": "era|age", "ste": "branch|limb", "ther": "ether", "cker": "field|acre", "xte": "axe",
+    "ra": "era|age", r"ste\b": "branch|limb", "ther": "ether", "cker": "field|acre", "xte": "axe",
     "mter": "offic|post|authorit", "pfel": "apple", "hre": "ear|wheat", "chtung": "ban|outlaw",
 }  # fmt: skip
 # By the target language: each letter, and where it is missing. An unknown piece marks the place.
@@ -63,11 +74,11 @@ class Letters:
 
     def _with_umlaut(self, match: re.Match[str], source: str) -> str:
         """A word of the source is left as it is, and so are litres."""
-        rest, before = match[1] or match[2], match.string[match.start() - 1]
+        rest, before = match.string[match.end() :], match.string[match.start() - 1]
         word = re.split(r"\W", match.string[match.start() + 1 :], maxsplit=1)[0]
-        stem = max((x for x in _CUES if rest.startswith(x)), key=len, default=None)
+        stem = max((x for x in _CUES if re.match(x, rest)), key=len, default=None)
         cued = not stem or (self._has_cues and re.search(rf"(?i)\b(?:{_CUES[stem]})", source))
-        if not cued or (rest == "l" and before.isdecimal()) or re.search(rf"\b{word}\b", source):
+        if not cued or (word == "l" and before.isdecimal()) or re.search(rf"\b{word}\b", source):
             return match[0]
         return match[0][0] + ("Ä" if match[1] else "Ö")
 

@@ -14,14 +14,31 @@ from glat_fast.text.quantities import Quantity, read, read_at
 Replacement = tuple[int, int, str]
 
 _MOST_NUMBERS = 64  # with more, as in a loop, nothing is sure
-_DIGIT = re.compile(r"[0-9]|[^\0-\u065f](?<=\d)")
+_DIGIT = re.compile(r"[0-9\u0660-\U0001ffff](?<=\d)")  # `re` skips to such a set, and not to \d
 _NO_QUANTITY = re.compile(r"\b24 ?[/x] ?7\b|\d\d?[月월]")  # "always", and a month
 _IMPERIAL = re.compile(r"[ -](?:f[eo][eo]t|inch|mile|yard|ounce|gallon|acre|pound)")
+_NAMES = (
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+)
+_SPELT_IMPERIAL = re.compile(rf"(?<![\w-])(?ai:{'|'.join(_NAMES)})(?={_IMPERIAL.pattern})")
 _HALF_OF_DAY = re.compile(r"\s?([ap])(?:\. ?)?m\b", re.IGNORECASE)
 _RANGE = re.compile(r"\d ?(?:to|and|or|until|till|[-–]) ?\Z")
 _O_CLOCK = re.compile(r" ?(?:Uhr|h|heures?|uur)\b")
-_LABEL = re.compile(r"(?:\b(?i:version|section|chapter|figure) |\w [A-Z]\w* |[A-Za-z])\Z")
+_LABEL = re.compile(r"(?:\b(?i:version|section|chapter|figure) |\w ([a-z]*[A-Z])\w* |[A-Za-z])\Z")
+# After a name, as in "in Spain 1.2 children", it is no version.
+_COUNT = re.compile(r" (?:[a-z]{3,}s|people|children|w?o?men|times|per|out|of|more|less)\b")
 _NEGATIVE = re.compile(r"(?i)minus|moins|negat|négat|zero|zéro|null|below|unter dem|sous")
+_FALL = re.compile(r"(?i)\b(?:f[ae]ll|drop|down|los[est]|declin|decreas)")
 _DASH = re.compile(r"[-–−(] ?[$£€]?\Z")
 _ERAS = {"th": 543, "fa": -621}  # their calendars' years, less ours
 
@@ -32,7 +49,7 @@ def mended(source: str, output: str, theirs: str, ours: str | None) -> tuple[str
     if not (in_words or _DIGIT.search(source)):
         return output, 0
     if in_words:  # "nine feet" must not become "neun Meter"
-        source = conventions(theirs).with_digits(source, _IMPERIAL)
+        source = _SPELT_IMPERIAL.sub(lambda x: str(2 + _NAMES.index(x[0].lower())), source)
     pair = _Pair(_NO_QUANTITY.sub("", source), output, conventions(theirs), conventions(ours))
     found = [pair.repairs(each) for each in pair.wanted[:_MOST_NUMBERS]]
     limit = len(output)
@@ -76,7 +93,8 @@ class _Pair:
             return [] if twin.digits == due.digits else None
         if bare and self._theirs.decimal == "." and twin.text == due.text.replace(".", ","):
             named = _LABEL.search(self._source, max(0, due.start - 24), due.start)  # Python 3.11
-            if named and twin.text != due.text:
+            counts = named and named[1] and _COUNT.match(self._source, due.end)
+            if named and not counts and twin.text != due.text:
                 return [(twin.start, twin.end, due.text)]
         if _same_value(due, twin):
             return []
@@ -101,7 +119,11 @@ class _Pair:
         if _DASH.search(text, max(0, bare.start - 3), bare.start):
             return []
         if twin.minus is not None:  # words may say that it is negative, as in "a loss of 7%"
-            return None if due.unit else [(twin.minus, twin.minus + 1, "")]
+            return (
+                None
+                if due.unit or _FALL.search(self._source)
+                else [(twin.minus, twin.minus + 1, "")]
+            )
         at = min(twin.start, twin.unit.start) if twin.unit else twin.start
         return [(at, at, "-")] if twin.runs else None
 

@@ -38,10 +38,10 @@ class Segmenter:
         self.options, self.tags = options, languages.tags
         self._in_lines = options.format in ("text", "tsv")
         self.language = language_code(options.language or languages.source or DEFAULT_LANGUAGE)
-        target, alphabet = options.target_language or languages.target, Alphabet(speller)
-        target = target and language_code(target)
+        locale, alphabet = options.target_language or languages.target, Alphabet(speller)
+        target = locale and language_code(locale)
         letters = Letters(self.language, target, alphabet)
-        self._cutter = Cutter(options, Guard(alphabet, letters, self.language, target))
+        self._cutter = Cutter(options, Guard(alphabet, letters, self.language, target, locale))
 
     def segment(self, texts: list[str]) -> "Segments":
         return Segments([self._whole(text) or self._layout(text) for text in texts])

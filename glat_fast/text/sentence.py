@@ -8,7 +8,7 @@ from glat_fast.text import brackets, capitals, check, edits, repairs
 from glat_fast.text.alphabet import Alphabet
 from glat_fast.text.check import Checked
 from glat_fast.text.edits import Align
-from glat_fast.text.enclosures import FIRST_HELD, Enclosure, enclosed
+from glat_fast.text.enclosures import FIRST_HELD, Enclosure, Fitting
 from glat_fast.text.languages import is_spaced
 from glat_fast.text.letters import UNKNOWN, Letters, without_unknown
 from glat_fast.text.notes import COPIED, DOUBTFUL, NOTHING, REPAIRED
@@ -27,6 +27,7 @@ class Guard(NamedTuple):
     letters: Letters
     source: str  # the languages
     target: str | None
+    locale: str | None  # the target with any region
 
 
 class Sentence:
@@ -71,7 +72,7 @@ class Prose(Sentence):
         piece = len(read) == 1 and source[1:].lower().endswith(output.lower())
         if piece or not _LETTER.search(output):
             return Checked(self._text, (NOTHING,), check.WORDLESS)
-        text, wrong = repairs.mended(source, output, theirs, ours)
+        text, wrong = repairs.mended(source, output, theirs, self._guard.locale)
         text = brackets.paired(source, text)
         copied = check.is_untranslated(read, written, theirs, ours)
         penalty = check.UNTRANSLATED * copied + check.LOOPING * check.loops(read, written)
@@ -87,8 +88,8 @@ class Guarded(Prose):
         self.has_spans, self._doubtful = bool(spans), any(span.doubtful for span in spans)
         self._text, self._guard, alphabet = text, guard, guard.alphabet
         runs = [text[a:b] for a, b in between(spans, 0, len(text))] if spans else [text]
-        self._spelt = {  # the characters that it has only as entities
-            span.character: text[span.start : span.end]
+        self._written = {  # the characters that it has only as entities, and later the marks
+            ord(span.character): text[span.start : span.end]
             for span in spans
             if span.character.strip() and span.character not in "".join(runs)
         }
@@ -125,15 +126,17 @@ class Guarded(Prose):
         shown, opened = runs[0], [self._whole]
         for index, (span, run) in enumerate(zip(spans, runs[1:], strict=True)):
             written = self._text[span.start : span.end]
+            mark = chr(FIRST_HELD + len(spans) + index)  # so that no entity is written into it
+            self._written[ord(mark)] = written
             if span.kind is Kind.OPEN:
-                opened[-1].inner.append(Enclosure(written, len(shown)))
+                opened[-1].inner.append(Enclosure(mark, len(shown)))
                 opened.append(opened[-1].inner[-1])
             elif span.kind is Kind.CLOSE:
                 if len(opened) == 1:  # an earlier sentence opened it
                     opened.append(Enclosure("", 0, inner=self._whole.inner))
                     self._whole.inner = opened[1:]
                 closed = opened.pop()
-                closed.closing, closed.end = written, len(shown)
+                closed.closing, closed.end = mark, len(shown)
             else:
                 left, right = shown[-1:], run[:1]
                 touching = _touches(span.kind, runs[index][-1:]), _touches(span.kind, right)
@@ -177,26 +180,11 @@ class Guarded(Prose):
                 self._guard.letters.restored(translation, each.phrase)
             )
         output = output.upper() if self._capitals else output
-        texts, spelt = [span.text for span in self._held], self._spelt
         if self._whole.inner:
-            # The marks stand as private characters too, so that no entity is written into them.
-            whole = _with_private_marks(self._whole, texts)
-            output = enclosed(output, whole, partial(edits.place, self.shown[0], output, align))
-        table = {ord(character): written for character, written in spelt.items()}
-        table |= dict(enumerate(texts, FIRST_HELD))
+            place = partial(edits.place, self.shown[0], output, align)
+            output = Fitting(output, place).within(self._whole, 0, len(output))
+        table = self._written | dict(enumerate((span.text for span in self._held), FIRST_HELD))
         return output.translate(table) if table else output
-
-
-def _with_private_marks(each: Enclosure, texts: list[str]) -> Enclosure:
-    """A copy. `texts` gains the marks."""
-
-    def private(mark: str) -> str:
-        texts.append(mark)
-        return mark and chr(FIRST_HELD + len(texts) - 1)
-
-    inner = [_with_private_marks(child, texts) for child in each.inner]
-    opening, closing = private(each.opening), private(each.closing)
-    return Enclosure(opening, each.start, closing, each.end, each.phrase, each.translation, inner)
 
 
 def _touches(kind: Kind, neighbour: str) -> bool:

@@ -9,7 +9,7 @@ from glat_fast.text.span import Kind, Span
 
 # sentencex cuts nothing between a pair of these, and one that is left open would join sentences.
 _QUOTES = re.compile('["“”„«»]')
-_MAY_END = re.compile(r"[.!?][^\w]|[^\x00-\u02ff’‘“”„–—€]")
+_MAY_END = re.compile(r"[.!?\u0300-\U0010ffff](?<![’‘“”„–—€])(?:\W|(?<![.!?]))")
 _ODD_SPACE = re.compile(r"[^\S \n]")  # sentencex panics at one between an initial and its stop
 # English words that it takes for abbreviations, and abbreviations that it takes for words.
 _ORDINARY = re.compile(

@@ -70,7 +70,8 @@ _SUSPECT = re.compile(
     r"""|:(?<=(?i:mailto):)|\.(?<=(?i:www)\.)|:[A-Za-z]|\d[-.]\d++[-.]\d|\d[,;]? -?\d"""
 )
 _TIMING = re.compile(r"(?m)^ *+(?:\d++:)?\d\d:\d\d[.,]\d{3} ++--> .*")  # of a subtitle
-_HTML, _MARKDOWN = re.compile(r"<[\w/!?]|&#?\w++;"), re.compile(r"[`*_\\]|~~|\][(\[]|<\S+[:@]")
+_HTML = re.compile(r"<[\w/!?]|&#?\w++;")
+_MARKDOWN = re.compile(r"[`*\\]|_(?<![^\W_]_)|~~|\][(\[]|<\S+[:@]")
 _DUNDER = re.compile(r"(?<!\w)__[a-z]\w*__(?!\w)")  # a field or a name, where Markdown has bold
 LONG_RUN = re.compile("(?:.{100})*?[!-~]{100}", re.DOTALL)  # as one of 200 must have
 _CHUNK = re.compile("[^ ]+| [^ ]*")

@@ -31,6 +31,14 @@ RIGHT = [
     ("fr", "en", "Il pèse 1,000 kg.", "It weighs 1,000 kg."),
     ("en", "cs", "Her time was 4:41.30.", "Její čas byl 4:41,30."),
     ("en", "ru", "It uses 802.11n at 5.0 GHz.", "Он использует 802.11n на 5.0 ГГц."),
+    ("en", "es", "It costs $3 billion.", "Cuesta 3 mil millones de dólares."),
+    ("es", "en", "Cuesta 3 mil millones.", "It costs 3 billion."),
+    ("pt", "en", "Custa 3 mil milhões.", "It costs 3 billion."),
+    ("en", "fr", "It costs 3 trillion.", "Il coûte 3 mille milliards."),
+    ("vi", "en", "Giá 3 nghìn tỷ.", "It costs 3 trillion."),
+    ("en", "es", "It is at 8 pm.", "Es a las 8:00 de la noche."),
+    ("en", "es-MX", "We saw 1,375 birds.", "Vimos 1,375 aves."),
+    ("en", "de-AT", "It weighs 1,375 kg.", "Es wiegt 1.375 kg."),
     ("en", None, "It weighs 1.375 kg.", "Es wiegt 1,375 kg."),
 ]
 
@@ -46,6 +54,8 @@ def test_a_right_translation_is_neither_changed_nor_doubted(theirs, ours, source
         ("de", "en", "Es sind 3 Milliarden.", "It is 3 million.", ("It is 3 billion.", 0)),
         ("de", "en", "Es wiegt 1,375 kg.", "It weighs 1,375 kg.", ("It weighs 1.375 kg.", 0)),
         ("en", "fr", "It is 9 miles.", "C’est 9 kilomètres.", ("C’est 9 miles.", 0)),
+        ("en", "es", "It is 3 billion.", "Son 3 billones.", ("Son 3 mil millones.", 0)),
+        ("en", "de", "It fell 5 points.", "Es hat -5 Punkte.", ("Es hat -5 Punkte.", 1)),
         ("cs", "en", "O 1: 09,02 minut.", "By 1:09.02 minutes.", ("By 1:09.02 minutes.", 1)),
         ("en", "zh", "It has 40 rooms and 7 doors.", "它有很多房间。", ("它有很多房间。", 2)),
     ],

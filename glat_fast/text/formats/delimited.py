@@ -227,18 +227,13 @@ class _Table:
 
     def _scored(self, row: Row, found: dict[int, Answer]) -> str:
         """With no header to name a score's column, a hypothesis is the whole row."""
-        (place,), before = self._places, [cell.written for cell in row.cells]
+        (place,), cells = self._places, [cell.written for cell in row.cells]
         if (answer := found.get(place)) is None:
             return scored_line(Answer("", [(row.source, 0.0)], []))
-        rows = [
-            (
-                "\t".join(
-                    [*before[:place], self._cell(text, row.cells[place]), *before[place + 1 :]]
-                ),
-                x,
-            )
-            for text, x in answer.hypotheses
-        ]
+        rows = []
+        for text, score in answer.hypotheses:
+            cells[place] = self._cell(text, row.cells[place])
+            rows.append(("\t".join(cells), score))
         return scored_line(answer._replace(hypotheses=rows))
 
     def _added_cell(self, value: Any, like: Cell) -> str:
