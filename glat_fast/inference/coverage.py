@@ -5,6 +5,9 @@ piece of the source takes its highest cosine with any piece of the translation, 
 is the mean of those, weighted by the pieces' letters.
 """
 
+from collections.abc import Callable
+from operator import call
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,10 +20,13 @@ MOST_LETTERS = 10  # that count in a piece's weight
 _PRIOR_LETTERS, _PRIOR = 10, 0.35
 MOST_PIECES = 1024  # a longer text is not judged: the cost is quadratic
 _SAMPLED_ROWS = 2048  # whose mean stands for the embedding's
-_BATCH_PIECES, _LEARNT_AT_ONCE = 512, 128  # their vectors stay in a core's cache
+_BATCH_PIECES, _LEARNT_AT_ONCE = 1024, 128  # their vectors stay in the cache
 # Unit vectors are rounded to integers of up to this size. Their products are then exact in fp32,
 # in any order of summation, so that no result depends on its batch.
 _STEPS = 127
+
+# Runs some work on some rows, perhaps in parts on several threads.
+Deal = Callable[[Callable[[np.ndarray], None], np.ndarray], None]
 
 
 class Coverage:
@@ -34,28 +40,36 @@ class Coverage:
         self._vectors = np.zeros((size + 1, embedding.shape[1]), np.int8)
         self._weights, self._known = np.zeros(size + 1, np.int64), np.zeros(size, bool)
 
-    def __call__(self, sources: list[str], translations: list[str]) -> np.ndarray:
+    def __call__(
+        self, sources: list[str], translations: list[str], deal: Deal = call
+    ) -> np.ndarray:
         """From 0 to `BEST_COSINE` for each pair. One that cannot be judged has the most."""
         read, written = self._codec.encode_flat(sources), self._codec.encode_targets(translations)
         self._learn(np.concatenate([read.ids, written.ids]))
         sizes, found = read.lengths() + written.lengths(), np.full(len(sources), BEST_COSINE)
-        order = (-sizes).argsort()[np.count_nonzero(sizes > MOST_PIECES) :]
-        while len(order) and sizes[order[0]]:
-            rows, order = np.split(order, [max(1, _BATCH_PIECES // sizes[order[0]])])
-            found[rows] = self._of_ids(_padded(read, rows), _padded(written, rows))
+        judged = np.flatnonzero((sizes > 0) & (sizes <= MOST_PIECES))
+        read = read.only(self._weights[read.ids] > 0)
+        sizes = 1 + read.lengths() + written.lengths()
+
+        def judge(order: np.ndarray) -> None:
+            while len(order):
+                rows = order[: max(1, _BATCH_PIECES // sizes[order[0]])]
+                found[rows] = self._of_ids(_padded(read, rows), _padded(written, rows))
+                order = order[len(rows) :]
+
+        deal(judge, judged[(-sizes[judged]).argsort()])
         return found
 
-    def above(self, least: float, sources: list[str], translations: list[str]) -> np.ndarray:
-        return self(sources, translations) - least
+    def above(self, least: float, deal: Deal, sources: list[str], outputs: list[str]) -> np.ndarray:
+        return self(sources, outputs, deal) - least
 
     def _of_ids(self, read: np.ndarray, written: np.ndarray) -> np.ndarray:
-        left, right = (
-            torch.from_numpy(self._vectors[ids].astype(np.float32)) for ids in (read, written)
-        )
+        left, right = (self._vectors.take(x, 0).astype(np.float32) for x in (read, written))
         with torch.autocast("cpu", enabled=False):
-            best = torch.bmm(left, right.mT).amax(2).numpy().astype(np.int64)
+            best = torch.bmm(torch.from_numpy(left), torch.from_numpy(right).mT).amax(2)
+        best.clamp_(0, round(BEST_COSINE * _STEPS**2))
         weights = self._weights[read]
-        covered = (best.clip(0, round(BEST_COSINE * _STEPS**2)) * weights).sum(1)
+        covered = (best.numpy().astype(np.int64) * weights).sum(1)
         return (covered / _STEPS**2 + _PRIOR * _PRIOR_LETTERS) / (weights.sum(1) + _PRIOR_LETTERS)
 
     def _learn(self, ids: np.ndarray) -> None:
@@ -73,4 +87,4 @@ class Coverage:
 def _padded(ids: Ragged, rows: np.ndarray) -> np.ndarray:
     """Padding is -1, and a row has at least one place."""
     width = int((ids.offsets[rows + 1] - ids.offsets[rows]).max())
-    return ids.padded(rows, width).clip(min=-1) if width else np.full((len(rows), 1), -1)
+    return np.maximum(ids.padded(rows, width), -1) if width else np.full((len(rows), 1), -1)

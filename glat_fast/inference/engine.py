@@ -16,6 +16,7 @@ from glat_fast.inference.codec import Codec, Pieces
 from glat_fast.inference.runners import Pending, Running, Translated
 
 LEAST_FOR_A_THREAD = 2048  # positions in a window; with fewer, lanes gain nothing
+LEAST_ROWS_TO_DEAL = 512
 _LANES = lanes.Lanes()
 
 _Result = TypeVar("_Result")
@@ -79,6 +80,14 @@ class Engine:
 
         parts = [order[first::count] for first in range(count)]
         return [*itertools.chain(*_LANES.map(lane, parts))]
+
+    def deal(self, work: Callable[[np.ndarray], None], rows: np.ndarray) -> None:
+        """Other work on a window's rows, on the threads that ran its batches."""
+        count = lanes.count() if self._laned and len(rows) >= LEAST_ROWS_TO_DEAL else 1
+        if count == 1:
+            work(rows)
+        else:
+            _LANES.map(lambda own, check: work(own), [rows[first::count] for first in range(count)])
 
     def _launch(
         self,

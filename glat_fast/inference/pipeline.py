@@ -15,7 +15,7 @@ from glat_fast.text.check import LEAST_GAIN, LOOPING, SECOND_MARGIN, Checked
 from glat_fast.text.notes import LOOPED, RETRIED, Note
 from glat_fast.text.segments import Notes, Segmenter, Segments
 
-_LABEL = re.compile(r"\s*+[^\W\d_]++[.:!?…]*+\s*+")
+_LABEL = re.compile(r"\s*+(?:(?:[-*+•]|#++|\d++[.)]) ++)?[^\W\d_]++[.:!?…]*+\s*+")
 
 # From some sources and their translations to a number for each pair.
 Measure = Callable[[list[str], list[str]], np.ndarray]
@@ -35,6 +35,7 @@ class Done(NamedTuple):
 class SecondTry(NamedTuple):
     engine: Callable[[], Engine]  # made when a sentence first fails
     scores: Measure  # the first model's log-probabilities
+    margin: float  # of coverage: a sentence that passes by less is tried again too
 
 
 class _Begun(NamedTuple):
@@ -73,8 +74,8 @@ class Pipeline:
     def _labels(self, window: Window) -> dict[int, tuple[Any, list[Note]]]:
         if self._for_labels is None:
             return {}
-        words = (n for n, text in enumerate(window.texts) if " " not in text.strip())
-        places = [n for n in words if _LABEL.fullmatch(window.texts[n]) and _is_cased(window, n)]
+        words = (n for n, text in enumerate(window.texts) if _LABEL.fullmatch(text))
+        places = [n for n in words if _is_cased(window, n)]
         if not places:
             return {}
         other, (texts, numbers) = self._for_labels(), window
@@ -131,8 +132,11 @@ class Pipeline:
         self, segments: Segments, units: list[Checked], written: list[str], warnings: list[str]
     ) -> dict[int, str]:
         """Replaces each unit that a second try betters. Gives those sentences' new translations."""
-        failed = [n for n, unit in enumerate(units) if unit.fails] if self._second else []
-        if not (failed and self._second):
+        if self._second is None:
+            return {}
+        margin = self._second.margin
+        weak = (n for n, unit in enumerate(units) if unit.fails or unit.coverage < margin)
+        if not (failed := [n for n in weak if segments.units[n].shown]):
             return {}
         engine, firsts = self._second.engine(), segments.firsts
         started = self._started(engine, [segments.sentences[firsts[n]] for n in failed])
@@ -152,7 +156,8 @@ class Pipeline:
                 written[firsts[n]].lower(),
                 segments.sentences[firsts[n]].lower(),
             )
-            if new and second.merit > units[n].merit + LEAST_GAIN:
+            gain = LEAST_GAIN if units[n].fails else SECOND_MARGIN
+            if new and second.merit > units[n].merit + gain:
                 coverage = second.coverage - SECOND_MARGIN * bool(self._coverage)
                 units[n] = second._replace(notes=(*second.notes, RETRIED), coverage=coverage)
                 better[firsts[n]] = text

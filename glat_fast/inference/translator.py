@@ -28,6 +28,7 @@ from glat_fast.model import int8
 from glat_fast.ops.backends import choose, forced
 from glat_fast.store import pairing
 from glat_fast.store.stored_model import StoredModel
+from glat_fast.text.check import NEAR_MISS
 from glat_fast.text.formats import Item
 from glat_fast.text.keywords import TextKeywords, spelt_out
 from glat_fast.text.languages import asked_for, asked_from
@@ -243,11 +244,11 @@ class Translator:
         codec, languages = self._codec_for(net.tokenizer), self._languages_of(net)
         coverage = second = for_labels = None
         if options.protect and (least := self._least_coverage(net)) is not None:
-            coverage = partial(self._coverage_for(net, codec).above, least)
+            coverage = partial(self._coverage_for(net, codec).above, least, engine.deal)
         if options.retries and (again := self._second_search(net, search)):
-            second = SecondTry(
-                lambda: self._engine(again, batch_tokens, joins)[1], partial(log_probs, net, codec)
-            )
+            margin = NEAR_MISS if coverage and again.one_pass else 0.0
+            scores = partial(log_probs, net, codec)
+            second = SecondTry(lambda: self._engine(again, batch_tokens, joins)[1], scores, margin)
         if self.teacher and net is self.model and options.protect:  # a student breaks a lone word
             once = replace(options, retry=False)
             for_labels = partial(self.pipeline, Search(n_best=search.n_best), batch_tokens, once)

@@ -15,6 +15,7 @@ import toy
 import glat_fast
 from glat_fast import Translator
 from glat_fast.archs.search import Search
+from glat_fast.inference import engine, lanes
 from glat_fast.inference import translator as translator_module
 from glat_fast.inference.answers import Answers
 from glat_fast.inference.codec import FlatCodec
@@ -78,6 +79,30 @@ def test_the_better_of_two_tries_stands(bundled, writing, first, second, stands,
     searches = writing(first, second)
     assert bundled.results([SOURCE]) == [(stands, flags)]
     assert [arch for arch, _ in searches] == ["at", "glat-ctc"][: 1 + (second is not None)]
+
+
+@pytest.mark.parametrize(("second", "stands"), [(0.1, RIGHT), (0.05, HOTEL)])
+def test_a_near_miss_gives_way_only_to_a_far_better_text(
+    bundled, writing, monkeypatch, second, stands
+):
+    above = {HOTEL: 0.01, RIGHT: second}
+    monkeypatch.setattr(Coverage, "above", lambda *args: np.array([above[x] for x in args[-1]]))
+    writing(HOTEL, RIGHT)
+    assert bundled.results([SOURCE]) == [(stands, ["retried"] * (stands == RIGHT))]
+
+
+def test_one_pass_leaves_a_lone_word_in_a_list_to_the_teacher(bundled):
+    lines = ["cleanliness", "- cleanliness", "## Price", "1. Location"]
+    assert bundled.translate(lines, one_pass=True) == bundled.translate(lines, retry=False)
+
+
+def test_the_check_is_the_same_in_lanes(bundled, monkeypatch):
+    lines = [*HARD, "The fish weighs 5 pounds.", "Too stressed", "Close it"]
+    wanted = bundled.results(lines, one_pass=True)
+    assert any("doubtful" in result.flags for result in wanted)
+    monkeypatch.setattr(lanes, "count", lambda: 2)
+    monkeypatch.setattr(engine, "LEAST_ROWS_TO_DEAL", 2)
+    assert bundled.results(iter(lines), one_pass=True) == wanted
 
 
 def test_only_the_sentence_that_fails_is_tried_again(bundled, writing):
