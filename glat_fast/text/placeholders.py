@@ -14,7 +14,7 @@ _HYPHEN = re.compile(r"-[^\W\d]")
 
 
 class Held(NamedTuple):
-    text: str
+    text: str  # its private character: until all else is mended, its digits must not count
     kind: Kind
     at: int  # in the text that the model reads
     touches_left: bool

@@ -88,7 +88,7 @@ class Guarded(Prose):
         self.has_spans, self._doubtful = bool(spans), any(span.doubtful for span in spans)
         self._text, self._guard, alphabet = text, guard, guard.alphabet
         runs = [text[a:b] for a, b in between(spans, 0, len(text))] if spans else [text]
-        self._written = {  # the characters that it has only as entities, and later the marks
+        self._written = {  # the characters that it has only as entities, and later the spans
             ord(span.character): text[span.start : span.end]
             for span in spans
             if span.character.strip() and span.character not in "".join(runs)
@@ -125,9 +125,8 @@ class Guarded(Prose):
         """With a placeholder for each span, but none for marks that enclose words."""
         shown, opened = runs[0], [self._whole]
         for index, (span, run) in enumerate(zip(spans, runs[1:], strict=True)):
-            written = self._text[span.start : span.end]
-            mark = chr(FIRST_HELD + len(spans) + index)  # so that no entity is written into it
-            self._written[ord(mark)] = written
+            mark = chr(FIRST_HELD + index)  # a private character, so that no entity goes into it
+            self._written[ord(mark)] = self._text[span.start : span.end]
             if span.kind is Kind.OPEN:
                 opened[-1].inner.append(Enclosure(mark, len(shown)))
                 opened.append(opened[-1].inner[-1])
@@ -141,15 +140,15 @@ class Guarded(Prose):
                 left, right = shown[-1:], run[:1]
                 touching = _touches(span.kind, runs[index][-1:]), _touches(span.kind, right)
                 shown += " " * (is_spaced(left) or (touching[0] and left not in "(["))
-                self._held.append(Held(written, span.kind, len(shown), *touching))
+                self._held.append(Held(mark, span.kind, len(shown), *touching))
                 shown += self._placeholders.name(len(self._held) - 1) + " " * is_spaced(right)
             shown += run
         return shown
 
     def _with_held(self, text: str) -> str:
         """With a private character for each placeholder."""
-        for index in range(len(self._held) if self._placeholders.stem else 0):
-            text = text.replace(self._placeholders.name(index), chr(FIRST_HELD + index))
+        for index, span in enumerate(self._held if self._placeholders.stem else ()):
+            text = text.replace(self._placeholders.name(index), span.text)
         return text
 
     def restored(self, outputs: list[str], align: Align | None) -> Checked:
@@ -162,11 +161,7 @@ class Guarded(Prose):
             repaired |= sorted(trace[0] for trace in placeholders.traces(output)) != names
             place = partial(edits.place, source, output, align)
             changes, lost = placeholders.restorations(self._held, output, place)
-            # Until all else is mended a span is one character, so that its digits do not count.
-            blanks = [
-                c._replace(text=c.text and chr(FIRST_HELD + n)) for n, c in enumerate(changes)
-            ]
-            source, output = self._with_held(source), edits.edited(output, blanks)
+            source, output = self._with_held(source), edits.edited(output, changes)
         found = self._checked(source, output, repaired, lost)
         if NOTHING in found.notes:
             return found
@@ -183,8 +178,7 @@ class Guarded(Prose):
         if self._whole.inner:
             place = partial(edits.place, self.shown[0], output, align)
             output = Fitting(output, place).within(self._whole, 0, len(output))
-        table = self._written | dict(enumerate((span.text for span in self._held), FIRST_HELD))
-        return output.translate(table) if table else output
+        return output.translate(self._written) if self._written else output
 
 
 def _touches(kind: Kind, neighbour: str) -> bool:
