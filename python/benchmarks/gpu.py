@@ -6,10 +6,11 @@ A repeated sentence is translated only once, so --batch should have many differe
 of --peer is made from the hub if it is not there, and can be carried to a machine with no network.
 """
 
+import logging
 import shutil
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,7 +63,7 @@ def tuned_peer(folder: Path, lines: list[str]) -> Translate:
             typer.echo(f"{tuning}: {taken[tuning]:.2f} s", err=True)
         best = min(taken, key=taken.__getitem__)
     engine.tune(best)
-    print(f"The peer runs with {best}\n")
+    typer.echo(f"The peer runs with {best}", err=True)
     return engine.translate
 
 
@@ -83,17 +84,21 @@ def main(
     every: Annotated[int, typer.Option(help="Use only every Nth line.")] = 1,
     rounds: int = 2,
 ) -> None:
+    logging.disable()
     lines, references, timed = (_read(x)[::every] for x in (source, reference, batch or source))
     timed, translator = [*dict.fromkeys(timed)], Translator.load()
-    systems: dict[str, Translate] = {}
-    if peer is not None:
-        systems["t5-small in CTranslate2"] = tuned_peer(peer, timed)
-    systems |= {name: partial(translator.translate, **mode) for name, mode in MODES.items()}
     words = sum(len(line.split()) for line in timed)
     alone = lines[:: max(1, len(lines) // ALONE)]
     print("| Model | BLEU | chrF | Words/s in a first batch | In later ones | One sentence, ms |")
     print("|---" * 6 + "|")
-    for name, translate in systems.items():
+
+    def systems() -> Iterator[tuple[str, Translate]]:
+        """The peer comes last: once it is loaded, our beam on the host is three times slower."""
+        yield from ((name, partial(translator.translate, **mode)) for name, mode in MODES.items())
+        if peer is not None:
+            yield "t5-small in CTranslate2", tuned_peer(peer, timed)
+
+    for name, translate in systems():
         if only in name:
             output = translate(lines)
             scores = (x(output, [references]).score for x in (corpus_bleu, corpus_chrf))

@@ -81,7 +81,7 @@ def row_topk(
     limit = max(256, CHUNK_ELEMENTS // vocab)
     products = Products(weight, None, hidden.dtype, count, limit, padded=True)
     for part in products.parts:
-        logits = products.logits(hidden[part])
+        logits = products.logits(hidden[part].contiguous())  # cuBLAS faults on a vast stride
         _topk_kernel[(len(logits),)](
             logits, bias, value, index, part.start, vocab, k, products.buffer.stride(0),
             BLOCK=BLOCK, DEPTH=DEPTH, num_warps=WARPS, **OPTIONS,
