@@ -66,7 +66,7 @@ Beam = Annotated[
     Option(min=1, metavar="N", help="1 is greedy, with no language model. [default: the model's]"),
 ]
 OnePass = Annotated[
-    bool, Option("--one-pass", help="The student alone: faster, and its text is much worse.")
+    bool, Option("--one-pass", help="The student alone: faster, and its text is rougher.")
 ]
 Tolerance = Annotated[
     float,

@@ -21,9 +21,9 @@ from glat_fast.ops.nn import CPU_HAS_BF16
 from glat_fast.ops.nn.int8.layout import PackedScreen
 from glat_fast.store.pairing import piece_ids
 
-TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of the bundled model, on news
+TOKENS_PER_PASS = {0: 1.0, 1: 1.7, 3: 2.55, 7: 3.45, 15: 4.2}  # of a good student, on news
 # The tokens that a pass takes before arithmetic bounds it, and what each costs until then. A CPU's
-# are measured. A GPU's is reckoned, and chooses as well as any fixed size does on an H100.
+# are measured. A GPU's is reckoned: on an H100, no size gains much.
 FREE_IN_INT8, FREE_WITH_AVX512_VNNI, FREE_IN_FLOATS, FREE_ON_A_GPU = 8, 16, 16, 128
 FREE_TOKEN_COST = 0.125
 STILL_GOING = 0.7  # of a batch's other sentences, on average, while its longest is
@@ -92,9 +92,9 @@ class DraftSizes:
     """
 
     def __init__(self, teacher: GLAT, drafter: Drafter, fixed: int | None) -> None:
-        student, work = drafter.student.config, _decoder_work(teacher)
+        student, work = drafter.student.config, decoder_work(teacher)
         self._fixed, self._success, self._longest = fixed, 1.0, 2 * student.max_source
-        own = student.upsampling * _decoder_work(drafter.student)
+        own = student.upsampling * decoder_work(drafter.student)
         own += 0 if drafter.shares_encoder else student.multiply_adds(student.own_encoder)
         self._student = own / work
         self._node, self._sizes = NODE_MULTIPLY_ADDS / work, list(TOKENS_PER_PASS)
@@ -141,7 +141,7 @@ def _free_on_a_cpu(net: GLAT) -> int:
     return FREE_IN_FLOATS if native else 1
 
 
-def _decoder_work(net: GLAT) -> int:
+def decoder_work(net: GLAT) -> int:
     """Multiply-adds for a position."""
     config, screen = net.config, net.vocabulary.screen
     depth = screen.up.inputs if isinstance(screen, PackedScreen) else config.width

@@ -111,10 +111,17 @@ def _untuned(parts: StoredModel, lm: ops.NGramLM, words: str = "") -> Fusion:
     return Fusion(lm, words=words, unknown_penalty=UNKNOWN_PENALTY if words else 0)
 
 
-def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.device) -> Fusion:
+def tuned(
+    parts: StoredModel,
+    start: Fusion,
+    valid: Valid | None,
+    device: torch.device,
+    lexicon: bool = True,
+) -> Fusion:
     """With the weights of best BLEU plus chrF. The beam becomes the default, unless greedy wins.
 
     The network runs once for each. The search climbs from `start`'s weights, in shorter strides.
+    Without `lexicon`, its two weights stay.
     """
     if valid is None:
         return start
@@ -134,7 +141,7 @@ def tuned(parts: StoredModel, start: Fusion, valid: Valid | None, device: torch.
             texts += codec.decode_padded(tokens.numpy(), sizes.numpy())
         return score(texts)
 
-    best, names = start, [*STRIDES][: 4 if start.words else 2]
+    best, names = start, [*STRIDES][: 4 if start.words and lexicon else 2]
     for share in (1, 0.5):
         here = None
         while here != best:

@@ -154,11 +154,18 @@ def _network(model: StoredModel, device: torch.device) -> GLAT:
 
 
 def _temper(owner: Owner, whole: GLAT, valid: Valid) -> None:
-    """Sets the temperature, and then the beam's weights again."""
+    """Sets the temperature, and then the beam's weights again.
+
+    The lexicon's are the whole model's: BLEU and chrF would trade its penalty for broken words.
+    """
     model, device = folder.read(owner.path), whole.embedding.device
     source = _sample(model, valid[0], TEMPERATURE_TOKENS)
-    if (temperature := imitation.temperature(_network(model, device), whole, source)) < 1:
-        log.info("the temperature is %.2f", temperature)
-        model = imitation.tempered(model, temperature)
-        fusion = model.fusion or whole.fusion  # the trainer drops one that greedy search beats
-        owner.save(replace(model, fusion=fusion and lm.tuned(model, fusion, valid, device)))
+    temperature = imitation.temperature(_network(model, device), whole, source)
+    log.info("the temperature is %.2f", temperature)
+    model = imitation.tempered(model, temperature)
+    # The trainer drops a language model that greedy search beats, and `lm` may have added one.
+    if fusion := model.fusion or whole.fusion:
+        first = replace(fusion, **whole.fusion.settings()) if whole.fusion else fusion
+        fusion = lm.tuned(model, first, valid, device, lexicon=False)
+        fusion = replace(fusion, beam=max(fusion.beam, first.beam)) if fusion.beam > 1 else fusion
+    owner.save(replace(model, fusion=fusion))

@@ -15,6 +15,7 @@ import torch
 import typer
 
 from glat_fast import GLAT, Translator
+from glat_fast.inference.drafter import decoder_work
 from glat_fast.ops.nn import int8
 from glat_fast.ops.nn.int8.packing import pack
 
@@ -33,8 +34,7 @@ def _multiply_adds(net: GLAT, lines: list[str], output: list[str]) -> int:
     config, sizes = net.config, [len(ids) for ids in net.tokenizer.encode(lines)]
     keys = 2 * config.head_width * sum(size.cross_heads for size in config.sizes("decoder"))
     encoder = config.multiply_adds(config.own_encoder) + config.width * keys
-    decoder = config.multiply_adds("decoder")
-    decoder += (config.shortlist or config.vocab_size) * config.width
+    decoder = decoder_work(net)
     prefix = 0 if config.two_encoders else len(config.prefix)
     rows = sum(map(config.positions, sizes))
     if config.causal:

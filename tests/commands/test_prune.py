@@ -152,6 +152,7 @@ def test_a_teacher_stays_and_the_student_reads_either_encoder(glat, data, both, 
     for name in ("frozen.safetensors", "teacher.safetensors"):
         assert (out / name).read_bytes() == (both / name).read_bytes()
     assert GLAT.load(out).config.two_encoders
+    assert GLAT.load(out).fusion.unknown_penalty == GLAT.load(both).fusion.unknown_penalty
     for precision in ("fp32", "int8"):
         assert correct(out, precision, one_pass=True) >= 90
         translator = Translator.load(out, "cpu", precision)
