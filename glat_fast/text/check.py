@@ -47,8 +47,10 @@ def _repeats(words: list[str]) -> int:
 
 
 def _is_name(words: list[str], common: frozenset[str]) -> bool:
-    """As "Ursula von der Leyen" may be, and "Add to Cart" is not."""
-    return common.isdisjoint(words) and not any(x[0].islower() and len(x) > 3 for x in words)
+    """As "Ursula von der Leyen" may be, and "Add to Cart" is not, whatever its case."""
+    if not common.isdisjoint(map(str.lower, words[1:])) or words[0] in common:
+        return False
+    return not any(x[0].islower() and len(x) > 3 for x in words)
 
 
 def is_untranslated(read: list[str], written: list[str], source: str, target: str | None) -> bool:

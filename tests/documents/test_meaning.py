@@ -207,6 +207,7 @@ def test_an_english_name_does_not_make_a_sentence_english():
         ("Tap Repair.", "Tap Repair.", True),
         ("Tap Repair.", "Repair.", True),
         ("Add to Cart", "Add to Cart", True),
+        ("Track Page Views With Ease", "Track Page Views With Ease", True),
         ("Barack Obama", "Barack Obama", False),
         ("He is in Berlin in May.", "Er ist in Berlin in Mai.", False),
         ("He saw Lord of the Rings.", "Er hat mit uns den Lord of the Rings gesehen.", False),
